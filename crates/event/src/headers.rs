@@ -49,6 +49,12 @@ impl Headers {
             .map(|(_, value)| value)
     }
 
+    /// The lines from the first value to the end of the last.
+    pub fn after_first_name(&self) -> &str {
+        let start = self.0.find(':').map_or(0, |colon| colon + ": ".len());
+        self.0[start..].strip_suffix("\r\n").unwrap_or_default()
+    }
+
     /// The size that the server counts against its limits.
     pub fn size_bytes(&self) -> usize {
         self.0.len() + Self::FRAME_BYTES

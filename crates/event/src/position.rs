@@ -23,6 +23,14 @@ impl Position {
 /// Fixed width, so that positions sort as text.
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016X}-{:08X}", self.lsn.0, self.place)
+        // Every event has one, and `{:016X}` pads a character at a time.
+        let digit =
+            |number: u64, index: usize| b"0123456789ABCDEF"[(number >> (4 * index)) as usize & 15];
+        let text: [u8; 25] = std::array::from_fn(|at| match at {
+            ..16 => digit(self.lsn.0, 15 - at),
+            16 => b'-',
+            _ => digit(self.place.into(), 24 - at),
+        });
+        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
     }
 }

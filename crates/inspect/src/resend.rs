@@ -109,7 +109,8 @@ impl Sent {
         round: &mut Vec<Event>,
     ) -> Result<()> {
         let events: Vec<_> = round.iter().collect();
-        publisher.publish(&events, async || Ok(())).await?;
+        publisher.send(&events, async || {}).await?;
+        publisher.finish().await?;
         self.sent += round.len() as u64;
         round.clear();
         Ok(())

@@ -118,6 +118,16 @@ impl Stream for JetStream {
         self.api.unless_broken(sender.batch(events)).await
     }
 
+    async fn extend_batch(&self, events: &[&Event]) -> Result<()> {
+        let mut sender = self.sender.lock().await;
+        self.api.unless_broken(sender.extend_batch(events)).await
+    }
+
+    async fn end_batch(&self) -> Result<Ack> {
+        let mut sender = self.sender.lock().await;
+        self.api.unless_broken(sender.end_batch()).await
+    }
+
     async fn send_wave(&self, events: &[&Event]) -> Result<Vec<Ack>> {
         let mut sender = self.sender.lock().await;
         self.api.unless_broken(sender.wave(events)).await

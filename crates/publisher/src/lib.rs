@@ -1,6 +1,7 @@
 //! Publishes ordered rounds to NATS JetStream and reads back what is stored.
 
 mod api;
+mod headers;
 mod jetstream;
 mod rounds;
 mod scan;

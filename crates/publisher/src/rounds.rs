@@ -1,4 +1,4 @@
-//! The rule for order: one round at a time, as a fast batch or in waves.
+//! The rule for order: one fast batch at a time, or one wave.
 
 use std::collections::HashMap;
 
@@ -7,18 +7,28 @@ use outbox_fault::{Fault, Result};
 
 use crate::stream::{Ack, Occupant, Stream, StreamState};
 
-/// Proof that a whole round is stored.
+/// A batch ends after this much, since progress is saved only at its end.
+const BATCH_EVENTS: usize = 32_768;
+const BATCH_BYTES: usize = 32 << 20;
+
+/// Proof that all that was sent is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Receipt {
     /// The highest sequence that one of its events has.
     pub sequence: u64,
 }
 
-/// After an error nothing is known about the round: drop the publisher, and read the stream back.
+/// After an error nothing is known about what was sent: drop the publisher, and read the stream back.
 pub struct Publisher<'a, S> {
     stream: &'a S,
     fast_batches: bool,
+    /// The last batch met no duplicate. An open batch keeps no events, so it could not settle one.
+    may_leave_open: bool,
+    open_events: usize,
+    open_bytes: usize,
     last_sequence: u64,
+    /// For the next receipt.
+    highest: u64,
 }
 
 impl<'a, S: Stream> Publisher<'a, S> {
@@ -26,36 +36,63 @@ impl<'a, S: Stream> Publisher<'a, S> {
         Self {
             stream,
             fast_batches: state.fast_batches,
+            may_leave_open: false,
+            open_events: 0,
+            open_bytes: 0,
             last_sequence: state.last_sequence,
+            highest: 0,
         }
     }
 
-    /// Stores `events`, keeping the order within each key. `may_send` is asked before each send.
-    pub async fn publish(
-        &mut self,
-        events: &[&Event],
-        may_send: impl AsyncFn() -> Result<()>,
-    ) -> Result<Receipt> {
+    /// Sends a round, keeping the order within each key. Only `finish` shows that it is stored.
+    /// `clearance` is awaited before each send.
+    pub async fn send(&mut self, events: &[&Event], clearance: impl AsyncFn()) -> Result<()> {
         // A lone event has no order to keep, and costs the server less as a plain publish.
-        if self.fast_batches && events.len() > 1 {
-            may_send().await?;
+        let as_batch = self.fast_batches && events.len() + self.open_events > 1;
+        if as_batch && !events.is_empty() {
+            clearance().await;
+            if self.may_leave_open {
+                self.open_events += events.len();
+                self.open_bytes += events.iter().map(|event| event.size_bytes()).sum::<usize>();
+                return self.stream.extend_batch(events).await;
+            }
             let ack = self.stream.send_batch(events).await?;
             // A batch of duplicates names no sequence, and its originals may yet vanish. Single acks
             // settle that.
             if ack.sequence > 0 && !ack.duplicate {
-                self.check_advance(ack, events.len())?;
-                self.last_sequence = ack.sequence;
-                return Ok(Receipt {
-                    sequence: ack.sequence,
-                });
+                self.may_leave_open = true;
+                return self.accept_batch(ack, events.len());
             }
         }
-        let mut sequence = 0;
         for wave in waves(events) {
-            may_send().await?;
-            sequence = sequence.max(self.publish_wave(&wave).await?);
+            clearance().await;
+            self.highest = self.highest.max(self.publish_wave(&wave).await?);
         }
-        Ok(Receipt { sequence })
+        Ok(())
+    }
+
+    /// Whether a batch is open that a further round should join. NATS then never waits for the relay.
+    pub fn has_room(&self) -> bool {
+        (1..BATCH_EVENTS).contains(&self.open_events) && self.open_bytes < BATCH_BYTES
+    }
+
+    /// Returns when all that was sent is stored.
+    pub async fn finish(&mut self) -> Result<Receipt> {
+        let events = std::mem::take(&mut self.open_events);
+        self.open_bytes = 0;
+        if events > 0 {
+            let ack = self.stream.end_batch().await?;
+            self.accept_batch(ack, events)?;
+        }
+        Ok(Receipt {
+            sequence: std::mem::take(&mut self.highest),
+        })
+    }
+
+    fn accept_batch(&mut self, ack: Ack, events: usize) -> Result<()> {
+        self.check_advance(ack, events)?;
+        (self.last_sequence, self.highest) = (ack.sequence, ack.sequence);
+        Ok(())
     }
 
     async fn publish_wave(&mut self, wave: &[&Event]) -> Result<u64> {
@@ -77,7 +114,7 @@ impl<'a, S: Stream> Publisher<'a, S> {
     /// In a cluster the stream's server can lose writes while our connection, to another, stays up.
     /// A batch that had duplicates falls short too, and the read-back tells the two apart.
     fn check_advance(&self, ack: Ack, messages: usize) -> Result<()> {
-        if ack.sequence < self.last_sequence + messages as u64 {
+        if ack.duplicate || ack.sequence < self.last_sequence + messages as u64 {
             return Err(Fault::Unconfirmed(
                 "the stream grew by less than was sent".into(),
             ));

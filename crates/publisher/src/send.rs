@@ -3,42 +3,32 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use async_nats::{Client, HeaderMap, HeaderName, Message, StatusCode, Subscriber};
+use async_nats::{Client, Message, StatusCode, Subscriber};
 use futures_util::StreamExt;
-use outbox_event::{Event, header};
+use outbox_event::Event;
 use outbox_fault::{Fault, Result};
 use serde::Deserialize;
 use tokio::time::timeout;
 
 use crate::api::{ApiError, TIMEOUT, link_failed, no_answer, parse};
+use crate::headers::header_map;
 use crate::stream::Ack;
 
-/// The most messages that a fast batch may have between two flow acks. A round is never longer.
-const FLOW: u16 = u16::MAX;
+/// The server reports a batch's progress after about this much. It does so after 500 messages at the latest.
+const FLOW_BYTES: usize = 512 << 10;
+const MAX_FLOW_MESSAGES: usize = 500;
+/// An open batch runs this many reports ahead of the server.
+const WINDOW_FLOWS: usize = 8;
 /// The server starts on these while the rest of the round is being written.
-const WRITE_AHEAD_MESSAGES: usize = 128;
+const WRITE_AHEAD_MESSAGES: usize = 512;
 /// A round gets one more second for each so many bytes.
 const SLOW_LINK_BYTES_PER_SECOND: usize = 1 << 20;
 
-/// Names that would otherwise be allocated for every message.
-const OWN_HEADERS: [&str; 16] = [
-    header::SOURCE,
-    header::ID,
-    header::KEY,
-    header::TYPE,
-    header::TIME,
-    header::POSITION,
-    header::SCHEMA_VERSION,
-    header::VERSION,
-    "Content-Type",
-    "ce-specversion",
-    "ce-id",
-    "ce-source",
-    "ce-type",
-    "ce-subject",
-    "ce-time",
-    "ce-datacontenttype",
-];
+/// What a message does to its fast batch, as the reply subject spells it.
+const START: &str = ".0.$FI";
+const APPEND: &str = ".1.$FI";
+const APPEND_AND_END: &str = ".2.$FI";
+const END: &str = ".3.$FI";
 
 #[derive(Deserialize)]
 struct Reply<'a> {
@@ -53,6 +43,17 @@ struct Reply<'a> {
     count: Option<usize>,
 }
 
+/// A fast batch. Its messages are numbered from 1.
+struct Batch {
+    /// Of each reply subject, up to the message's number.
+    prefix: String,
+    /// The stream must cover the subject of the message that ends the batch, although it does not store that.
+    subject: String,
+    flow: usize,
+    sent: usize,
+    reported: usize,
+}
+
 pub(crate) struct Sender {
     client: Client,
     stream: String,
@@ -60,6 +61,7 @@ pub(crate) struct Sender {
     replies: Subscriber,
     /// Numbers the sends, so that a late reply is never taken for the current one's.
     sends: u64,
+    open: Option<Batch>,
 }
 
 impl Sender {
@@ -72,44 +74,100 @@ impl Sender {
             stream: stream.into(),
             inbox,
             sends: 0,
+            open: None,
         })
     }
 
     pub async fn batch(&mut self, events: &[&Event]) -> Result<Ack> {
-        let prefix = self.next_prefix();
-        let count = events.len();
+        let mut batch = self.new_batch(events);
         let exchange = async {
-            self.write(events, &prefix, |reply, number| {
-                let operation = match number {
-                    _ if number == count => 2,
-                    1 => 0,
-                    _ => 1,
-                };
-                write!(reply, "{FLOW}.fail.{number}.{operation}.$FI")
-            })
-            .await?;
-            loop {
-                let message = self.next_reply(&prefix).await?;
-                let reply = read(&message)?;
-                match reply.kind {
-                    Some("ack") => {}
-                    Some(_) => return Err(unconfirmed("part of a batch did not arrive")),
-                    // An aborted batch also ends with what looks like success.
-                    None if reply.count == Some(count) => return self.ack(reply),
-                    // The server ends a batch that begins with a duplicate there.
-                    None if reply.duplicate => return self.ack(reply),
-                    None => return Err(unconfirmed("a batch was cut short")),
-                }
-            }
+            let end = |number| match number {
+                _ if number == events.len() => APPEND_AND_END,
+                1 => START,
+                _ => APPEND,
+            };
+            self.write(events, &batch.prefix, 1, end).await?;
+            batch.sent = events.len();
+            self.outcome(&mut batch).await
         };
-        within_time(events, exchange).await
+        within_time(size_bytes(events), exchange).await
+    }
+
+    pub async fn extend_batch(&mut self, events: &[&Event]) -> Result<()> {
+        let mut batch = self.open.take().unwrap_or_else(|| self.new_batch(events));
+        let exchange = async {
+            for piece in events.chunks(batch.flow) {
+                while batch.sent > batch.reported + WINDOW_FLOWS * batch.flow {
+                    if self.hear(&mut batch).await?.is_some() {
+                        return Err(cut_short());
+                    }
+                }
+                let end = |number| if number == 1 { START } else { APPEND };
+                self.write(piece, &batch.prefix, batch.sent + 1, end)
+                    .await?;
+                batch.sent += piece.len();
+            }
+            Ok(())
+        };
+        within_time(size_bytes(events) + WINDOW_FLOWS * FLOW_BYTES, exchange).await?;
+        self.open = Some(batch);
+        Ok(())
+    }
+
+    pub async fn end_batch(&mut self) -> Result<Ack> {
+        let mut batch = self.open.take().ok_or_else(cut_short)?;
+        let unreported_bytes = (batch.sent - batch.reported) / batch.flow * FLOW_BYTES;
+        let exchange = async {
+            let reply = format!("{}{}{END}", batch.prefix, batch.sent + 1);
+            let end = self
+                .client
+                .publish_with_reply(batch.subject.clone(), reply, "".into());
+            end.await.map_err(link_failed)?;
+            self.outcome(&mut batch).await
+        };
+        within_time(unreported_bytes, exchange).await
+    }
+
+    fn new_batch(&mut self, events: &[&Event]) -> Batch {
+        let flow = (FLOW_BYTES * events.len() / size_bytes(events)).clamp(1, MAX_FLOW_MESSAGES);
+        Batch {
+            prefix: format!("{}{flow}.fail.", self.next_prefix()),
+            subject: events[0].subject.clone(),
+            flow,
+            sent: 0,
+            reported: 0,
+        }
+    }
+
+    async fn outcome(&mut self, batch: &mut Batch) -> Result<Ack> {
+        loop {
+            if let Some(ack) = self.hear(batch).await? {
+                return Ok(ack);
+            }
+        }
+    }
+
+    /// Takes in the batch's next reply. `Some` is its last.
+    async fn hear(&mut self, batch: &mut Batch) -> Result<Option<Ack>> {
+        let message = self.next_reply(&batch.prefix).await?;
+        let reply = read(&message)?;
+        match reply.kind {
+            Some("ack") => {
+                batch.reported = batch.sent.min(reply.seq as usize);
+                Ok(None)
+            }
+            Some(_) => Err(unconfirmed("part of a batch did not arrive")),
+            // An aborted batch also ends with what looks like success. And the server ends one that begins
+            // with a duplicate there.
+            None if reply.count == Some(batch.sent) || reply.duplicate => self.ack(reply).map(Some),
+            None => Err(cut_short()),
+        }
     }
 
     pub async fn wave(&mut self, events: &[&Event]) -> Result<Vec<Ack>> {
         let prefix = self.next_prefix();
         let exchange = async {
-            self.write(events, &prefix, |reply, number| write!(reply, "{number}"))
-                .await?;
+            self.write(events, &prefix, 1, |_| "").await?;
             let mut acks = vec![None; events.len()];
             let mut missing = events.len();
             while missing > 0 {
@@ -123,7 +181,7 @@ impl Sender {
             }
             Ok(acks.into_iter().flatten().collect())
         };
-        within_time(events, exchange).await
+        within_time(size_bytes(events), exchange).await
     }
 
     /// The token after the inbox doubles as the batch id, which must differ from every other publisher's.
@@ -133,16 +191,19 @@ impl Sender {
         format!("{}.{unique}{:x}.", self.inbox, self.sends)
     }
 
+    /// Each reply subject is the prefix, the message's number, and its end.
     async fn write(
         &self,
         events: &[&Event],
         prefix: &str,
-        end_reply: impl Fn(&mut String, usize) -> std::fmt::Result,
+        first_number: usize,
+        end: impl Fn(usize) -> &'static str,
     ) -> Result<()> {
-        for (event, number) in events.iter().zip(1..) {
-            let mut reply = String::with_capacity(prefix.len() + 32);
+        for (event, number) in events.iter().zip(first_number..) {
+            let mut reply = String::with_capacity(prefix.len() + 16);
             reply.push_str(prefix);
-            end_reply(&mut reply, number).map_err(link_failed)?;
+            write!(reply, "{number}").map_err(link_failed)?;
+            reply.push_str(end(number));
             let (subject, body) = (event.subject.clone(), event.body.clone());
             self.client
                 .publish_with_reply_and_headers(subject, reply, header_map(event), body)
@@ -198,19 +259,15 @@ fn unconfirmed(cause: &str) -> Fault {
     Fault::Unconfirmed(cause.into())
 }
 
-async fn within_time<T>(events: &[&Event], work: impl Future<Output = Result<T>>) -> Result<T> {
-    let bytes: usize = events.iter().map(|event| event.size_bytes()).sum();
-    let limit = TIMEOUT + Duration::from_secs((bytes / SLOW_LINK_BYTES_PER_SECOND) as u64);
-    timeout(limit, work).await.map_err(|_| no_answer(limit))?
+fn cut_short() -> Fault {
+    unconfirmed("a batch was cut short")
 }
 
-fn header_map(event: &Event) -> HeaderMap {
-    let mut map = HeaderMap::new();
-    for (name, value) in event.headers.iter() {
-        match OWN_HEADERS.iter().find(|own| **own == name) {
-            Some(own) => map.insert(HeaderName::from_static(own), value),
-            None => map.append(name, value),
-        }
-    }
-    map
+fn size_bytes(events: &[&Event]) -> usize {
+    events.iter().map(|event| event.size_bytes()).sum()
+}
+
+async fn within_time<T>(bytes: usize, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let limit = TIMEOUT + Duration::from_secs((bytes / SLOW_LINK_BYTES_PER_SECOND) as u64);
+    timeout(limit, work).await.map_err(|_| no_answer(limit))?
 }

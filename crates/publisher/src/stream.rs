@@ -45,6 +45,12 @@ pub trait Stream {
     /// Sends a fast batch. The server stores a prefix of it, and `Ok` means all of it.
     async fn send_batch(&self, events: &[&Event]) -> Result<Ack>;
 
+    /// Adds to a fast batch that stays open. Nothing is known to be stored until it ends.
+    async fn extend_batch(&self, events: &[&Event]) -> Result<()>;
+
+    /// Ends that batch, with an ack as for `send_batch`.
+    async fn end_batch(&self) -> Result<Ack>;
+
     /// Sends events that may be stored in any order, or only in part. Gives an ack for each.
     async fn send_wave(&self, events: &[&Event]) -> Result<Vec<Ack>>;
 }

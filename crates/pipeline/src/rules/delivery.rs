@@ -1,4 +1,4 @@
-//! The loop that publishes: one round at a time, and nothing reaches the keeper before its ack.
+//! The loop that publishes: one batch at a time, and nothing reaches the keeper before its ack.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -21,6 +21,18 @@ use crate::State;
 const TICK: Duration = Duration::from_millis(500);
 /// How long the stream goes unwatched while nothing is published.
 const IDLE_CHECK: Duration = Duration::from_secs(3);
+
+/// What the keeper will be told of events, once they are acknowledged.
+#[derive(Default)]
+pub(super) struct Sent {
+    events: usize,
+    /// Those that the stream did not hold yet.
+    published: usize,
+    /// The highest sequence among the others.
+    sequence: u64,
+    highest_id: i64,
+    marks: Vec<Mark>,
+}
 
 pub(super) struct Delivery<'a, D, S, C> {
     pub(super) session: &'a Session<'a, D, S, C>,
@@ -91,18 +103,32 @@ impl<'a, D: Database, S: Stream, C: Store> Delivery<'a, D, S, C> {
         }
     }
 
-    async fn deliver(&mut self, round: Round) -> Result<()> {
+    /// Delivers a round, and in the same batch those that are ready by the time that it is written.
+    async fn deliver(&mut self, mut round: Round) -> Result<()> {
         let activity = self.session.activity;
-        let commit_time = |item: &Item| Some(item.row.commit?.time_unix_micros as u64);
-        let commit_times: Vec<_> = round.items.iter().filter_map(commit_time).collect();
-        activity.sending(round.progress.lsn(), commit_times.first().copied());
-        let (flowing, letters) = self.divert(round.items);
-        self.publish(flowing).await?;
+        let (mut sent, mut progress, mut caught_up) = (Sent::default(), Progress::default(), false);
+        let mut commit_times = Vec::new();
+        let letters = loop {
+            let commit_time = |item: &Item| Some(item.row.commit?.time_unix_micros as u64);
+            commit_times.extend(round.items.iter().filter_map(commit_time));
+            progress.extend(round.progress);
+            caught_up |= round.caught_up;
+            activity.sending(progress.lsn(), commit_times.first().copied());
+            let (flowing, letters) = self.divert(round.items);
+            self.send(flowing, &mut sent).await?;
+            let goes_on =
+                letters.is_empty() && self.publisher.has_room() && self.handover.is_clear();
+            match goes_on.then(|| self.feed.try_take()).flatten() {
+                Some(next) => round = next,
+                None => break letters,
+            }
+        };
+        self.acknowledge(sent).await?;
         self.park(letters).await?;
-        activity.acknowledged(round.progress.lsn(), &commit_times);
-        self.reading_without_marks &= !round.progress.table_read_done;
-        self.advance(round.progress);
-        if round.caught_up && !self.caught_up {
+        activity.acknowledged(progress.lsn(), &commit_times);
+        self.reading_without_marks &= !progress.table_read_done;
+        self.advance(progress);
+        if caught_up && !self.caught_up {
             self.caught_up = true;
             // A session that starts well and fails at its first save is not delivering.
             self.handover.save().await;
@@ -111,47 +137,48 @@ impl<'a, D: Database, S: Stream, C: Store> Delivery<'a, D, S, C> {
         Ok(())
     }
 
-    /// Stores those of `items` that the stream lacks, and then gives them all to the keeper.
-    pub(super) async fn publish(&mut self, items: Vec<Item>) -> Result<()> {
-        let mut sequence = 0;
+    /// Sends those of `items` that the stream lacks, and notes them all in `sent`.
+    pub(super) async fn send(&mut self, items: Vec<Item>, sent: &mut Sent) -> Result<()> {
         let mut unsent = Vec::with_capacity(items.len());
         for event in items.iter().flat_map(|item| &item.event) {
             match self.stored.meet(event) {
-                Some(stored_at) => sequence = sequence.max(stored_at),
+                Some(stored_at) => sent.sequence = sent.sequence.max(stored_at),
                 None => unsent.push(event),
             }
         }
-        if !unsent.is_empty() {
-            let may_send = async || {
-                self.handover.clearance().await;
-                Ok(())
-            };
-            sequence = sequence.max(self.publisher.publish(&unsent, may_send).await?.sequence);
-            self.last_heard = Instant::now();
-            self.session.activity.published.add(unsent.len());
-            self.session.activity.enter(State::Delivering);
+        let clearance = async || self.handover.clearance().await;
+        self.publisher.send(&unsent, clearance).await?;
+        sent.published += unsent.len();
+        sent.events += items.len();
+        let marking = self.session.terms.after_publish != AfterPublish::Keep;
+        for item in &items {
+            sent.highest_id = sent.highest_id.max(item.integer_id().unwrap_or(0));
+            if marking && !item.row.is_emitted() {
+                sent.marks.push(Mark {
+                    event_id: item.event_id().into_owned(),
+                    xid: item.row.commit.map_or(0, |commit| commit.xid),
+                });
+            }
         }
-        self.last_sequence = self.last_sequence.max(sequence);
-        self.hand_over(&items, sequence);
         Ok(())
     }
 
-    fn hand_over(&self, items: &[Item], sequence: u64) {
-        let marking = self.session.terms.after_publish != AfterPublish::Keep;
+    /// Waits until `sent` is stored, and then gives it to the keeper.
+    pub(super) async fn acknowledge(&mut self, sent: Sent) -> Result<()> {
+        let sequence = sent.sequence.max(self.publisher.finish().await?.sequence);
+        if sent.published > 0 {
+            self.last_heard = Instant::now();
+            self.session.activity.published.add(sent.published);
+            self.session.activity.enter(State::Delivering);
+        }
+        self.last_sequence = self.last_sequence.max(sequence);
         self.handover.add(|unsaved| {
-            unsaved.events += items.len();
+            unsaved.events += sent.events;
             unsaved.sequence = unsaved.sequence.max(sequence);
-            for item in items {
-                let id = item.event_id();
-                unsaved.highest_id = unsaved.highest_id.max(id.parse().unwrap_or(0));
-                if marking && !item.row.is_emitted() {
-                    unsaved.marks.push(Mark {
-                        event_id: id.into_owned(),
-                        xid: item.row.commit.map_or(0, |commit| commit.xid),
-                    });
-                }
-            }
+            unsaved.highest_id = unsaved.highest_id.max(sent.highest_id);
+            unsaved.marks.extend(sent.marks);
         });
+        Ok(())
     }
 
     pub(super) fn advance(&self, progress: Progress) {

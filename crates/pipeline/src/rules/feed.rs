@@ -31,6 +31,13 @@ impl Item {
     pub fn event_id(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(self.identity.id.as_deref().unwrap_or_default())
     }
+
+    pub fn integer_id(&self) -> Option<i64> {
+        str::from_utf8(self.identity.id.as_deref()?)
+            .ok()?
+            .parse()
+            .ok()
+    }
 }
 
 #[derive(Default)]
@@ -96,6 +103,7 @@ impl<'a> Feed<'a> {
     pub async fn wal(&self, chunk: Chunk) -> Result<()> {
         self.append(|round| {
             let mut resume = self.resume.borrow_mut();
+            round.items.reserve(chunk.rows.len());
             for row in chunk.rows {
                 let position = row.commit.map(|commit| commit.position).unwrap_or_default();
                 if resume.is_new(position)? {

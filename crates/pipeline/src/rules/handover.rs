@@ -26,6 +26,12 @@ pub(super) struct Progress {
 }
 
 impl Progress {
+    pub fn extend(&mut self, later: Self) {
+        self.last_event = later.last_event.or(self.last_event);
+        self.boundary = self.boundary.max(later.boundary);
+        self.table_read_done |= later.table_read_done;
+    }
+
     pub fn position(&self) -> Position {
         Position::before(self.boundary).max(self.last_event.unwrap_or_default())
     }
@@ -85,10 +91,7 @@ impl Handover {
 
     pub fn advance(&self, progress: Progress, read_back_after: Option<u64>) {
         self.add(|unsaved| {
-            let all = &mut unsaved.progress;
-            all.last_event = progress.last_event.or(all.last_event);
-            all.boundary = all.boundary.max(progress.boundary);
-            all.table_read_done |= progress.table_read_done;
+            unsaved.progress.extend(progress);
             unsaved.read_back_after = read_back_after.or(unsaved.read_back_after);
         });
     }
@@ -112,17 +115,27 @@ impl Handover {
 
     /// Returns when delivery may send: the keeper is near enough, and the record was ours a moment ago.
     pub async fn clearance(&self) {
-        while self
-            .renewed
-            .get()
-            .is_none_or(|renewed| renewed.elapsed() > LEASE)
-        {
+        while !self.holds_lease() {
             self.save().await;
         }
-        if self.unsaved.borrow().events >= MAX_UNSAVED_EVENTS {
+        if self.is_far_behind() {
             // The keeper takes its next batch as this turn ends.
             self.ended.subscribe().changed().await.ok();
         }
+    }
+
+    /// Whether `clearance` would return at once.
+    pub fn is_clear(&self) -> bool {
+        self.holds_lease() && !self.is_far_behind()
+    }
+
+    fn holds_lease(&self) -> bool {
+        let renewed = self.renewed.get();
+        renewed.is_some_and(|renewed| renewed.elapsed() <= LEASE)
+    }
+
+    fn is_far_behind(&self) -> bool {
+        self.unsaved.borrow().events >= MAX_UNSAVED_EVENTS
     }
 
     pub fn owed_ids(&self) -> Vec<String> {

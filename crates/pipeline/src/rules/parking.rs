@@ -9,7 +9,7 @@ use outbox_publisher::Stream;
 use outbox_table::{Letter, Order, Settlement};
 
 use super::Database;
-use super::delivery::Delivery;
+use super::delivery::{Delivery, Sent};
 use super::feed::Item;
 use super::handover::Progress;
 
@@ -121,7 +121,9 @@ impl<D: Database, S: Stream, C: Store> Delivery<'_, D, S, C> {
         if !rejected.is_empty() {
             self.require_known_size_limit().await?;
         }
-        self.publish(items).await?;
+        let mut sent = Sent::default();
+        self.send(items, &mut sent).await?;
+        self.acknowledge(sent).await?;
         self.handover.add(|unsaved| unsaved.settlement = settlement);
         self.advance(Progress::default());
         self.handover.save().await;

@@ -44,6 +44,12 @@ pub fn event_id(event: &Event) -> usize {
     event.headers.get(header::ID).unwrap().parse().unwrap()
 }
 
+#[derive(Default)]
+pub struct OpenBatch {
+    messages: Vec<Message>,
+    sequence: u64,
+}
+
 /// A request that is still on its way when its connection is given up.
 pub enum Straggler {
     Batch(Vec<Message>),
@@ -245,6 +251,32 @@ impl Stream for Link<'_> {
             self.acknowledge(&messages);
         }
         Ok(ack)
+    }
+
+    async fn extend_batch(&self, events: &[&Event]) -> Result<()> {
+        let messages = Vec::from_iter(events.iter().map(|event| Message::of(event)));
+        self.maybe_straggle(|| Straggler::Batch(messages.clone()))?;
+        let store = |model: &mut Model| model.store_batch(&messages);
+        let ack = self.call(Server::Nats, store).await?;
+        if ack.duplicate {
+            return Err(unconfirmed("cut short"));
+        }
+        let mut batch = self.open_batch.borrow_mut();
+        batch.messages.extend(messages);
+        batch.sequence = batch.sequence.max(ack.sequence);
+        Ok(())
+    }
+
+    async fn end_batch(&self) -> Result<Ack> {
+        let OpenBatch { messages, sequence } = self.open_batch.take();
+        self.call(Server::Nats, |_| Ok(())).await?;
+        if sequence > 0 {
+            self.acknowledge(&messages);
+        }
+        Ok(Ack {
+            sequence,
+            duplicate: false,
+        })
     }
 
     async fn send_wave(&self, events: &[&Event]) -> Result<Vec<Ack>> {

@@ -77,6 +77,15 @@ impl Stream for Planted<'_> {
         first.and(second)
     }
 
+    async fn extend_batch(&self, events: &[&Event]) -> Result<()> {
+        self.before_sending(events).await?;
+        self.link.extend_batch(events).await
+    }
+
+    async fn end_batch(&self) -> Result<Ack> {
+        self.link.end_batch().await
+    }
+
     async fn send_wave(&self, events: &[&Event]) -> Result<Vec<Ack>> {
         self.before_sending(events).await?;
         self.link.send_wave(events).await

@@ -11,7 +11,7 @@ use outbox_pipeline::SourceKind;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use crate::broker::Broker;
+use crate::broker::{Broker, OpenBatch};
 use crate::incidents::Incident;
 use crate::oracle::{Breach, Ledger};
 use crate::postgres::Postgres;
@@ -119,6 +119,7 @@ impl World {
             postgres_boot: model.postgres.boot,
             broker_boot: model.broker.boot,
             revision: Cell::new(0),
+            open_batch: RefCell::default(),
         }
     }
 }
@@ -138,6 +139,7 @@ pub struct Link<'a> {
     broker_boot: u32,
     /// The revision of the record that this session last saw.
     pub revision: Cell<usize>,
+    pub open_batch: RefCell<OpenBatch>,
 }
 
 impl Link<'_> {
