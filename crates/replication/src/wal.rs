@@ -25,11 +25,12 @@ const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The walsender is behind when it sends a transaction this long after its commit.
 const BEHIND_MICROS: i64 = 100_000;
-/// A read of less than this has emptied the socket.
-const SHORT_READ_BYTES: usize = 16 * 1024;
+/// So many short reads in a row show that we wait for the walsender. One may be the tail of a full buffer.
+const SHORT_READS: u8 = 3;
+const SHORT_READ_BYTES: usize = 8 * 1024;
 /// The walsender makes a `send()` for each message, and they are cheap only while they pile up behind a closed
 /// receive window. So an eager reader is the slowest way through a backlog, and this pause closes the window.
-const BACKLOG_PAUSE: Duration = Duration::from_millis(5);
+const BACKLOG_PAUSE: Duration = Duration::from_millis(20);
 
 /// What one read of the socket brought.
 #[derive(Debug, Default)]
@@ -44,7 +45,8 @@ pub struct Chunk {
 pub struct WalReader<'a> {
     frames: &'a mut Frames<ReadHalf<Socket>>,
     pub decoder: Decoder,
-    pause_first: bool,
+    is_behind: bool,
+    short_reads: u8,
 }
 
 pub struct Feedback<'a>(&'a mut WriteHalf<Socket>);
@@ -53,7 +55,8 @@ pub(crate) fn split(wire: &mut Wire, table_oid: u32) -> (WalReader<'_>, Feedback
     let reader = WalReader {
         frames: &mut wire.frames,
         decoder: Decoder::new(table_oid),
-        pause_first: false,
+        is_behind: false,
+        short_reads: 0,
     };
     (reader, Feedback(&mut wire.writer))
 }
@@ -66,7 +69,8 @@ impl WalReader<'_> {
     }
 
     pub async fn next_chunk(&mut self) -> Result<Chunk> {
-        if std::mem::take(&mut self.pause_first) {
+        if self.short_reads == SHORT_READS {
+            self.short_reads = 0;
             tokio::time::sleep(BACKLOG_PAUSE).await;
         }
         let mut chunk = Chunk::default();
@@ -76,7 +80,8 @@ impl WalReader<'_> {
             self.accept(frame, &mut chunk)?;
             next = self.frames.buffered();
         }
-        self.pause_first &= chunk.size_bytes < SHORT_READ_BYTES;
+        let is_eager = self.is_behind && chunk.size_bytes < SHORT_READ_BYTES;
+        self.short_reads = if is_eager { self.short_reads + 1 } else { 0 };
         Ok(chunk)
     }
 
@@ -106,12 +111,12 @@ impl WalReader<'_> {
                     None => {}
                 }
                 let sent = server_time_micros.saturating_add(PG_EPOCH_MICROS);
-                let commit = chunk.rows.last().and_then(|row| row.commit);
-                self.pause_first = commit.is_some_and(|commit| {
-                    sent.saturating_sub(commit.time_unix_micros) > BEHIND_MICROS
-                });
+                if let Some(commit) = chunk.rows.last().and_then(|row| row.commit) {
+                    self.is_behind = sent.saturating_sub(commit.time_unix_micros) > BEHIND_MICROS;
+                }
             }
             ReplicationCopyData::KeepAlive { wal_end, .. } => {
+                self.is_behind = false;
                 if !self.decoder.in_transaction() {
                     chunk.boundary = chunk.boundary.max(Some(wal_end));
                 }
