@@ -18,6 +18,7 @@
 
 mod audit;
 mod cargo;
+mod certificates;
 mod consumer;
 mod install;
 mod ledger;
@@ -36,13 +37,14 @@ mod world;
 
 pub use audit::{Audit, Auditor};
 pub use cargo::{Profile, build, cargo, executable, relay_binary, workspace_root};
+pub use certificates::{Authority, Files, named};
 pub use install::monitoring::{browser_program, prometheus_program};
 pub use install::python::{example_requirements, python};
 pub use nats::{Nats, NatsBuilder, Publishing, stream_count};
 pub use outbox::Outbox;
 pub use port::Port;
 pub use postgres::{DATABASE, PASSWORD, Postgres, PostgresBuilder, Shutdown};
-pub use process::{Output, Process};
+pub use process::{Output, Process, cpu_time_of};
 pub use proxy::{Direction, Proxy};
 pub use relay::{Relay, RelayCommand};
 pub use rows::{POLL, WAL};

@@ -169,27 +169,16 @@ impl Process {
         self.memory_bytes("VmRSS:").expect("a running process")
     }
 
-    /// User and system time of all threads.
     pub fn cpu_time(&self) -> Duration {
-        let stat = self.proc_file("stat");
-        let (_, after_name) = stat.rsplit_once(')').expect("a name in parentheses");
-        let user_and_system = after_name.split_whitespace().skip(11).take(2);
-        let ticks: f64 = user_and_system
-            .map(|field| field.parse::<f64>().expect("ticks"))
-            .sum();
-        Duration::from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64)
+        cpu_time_of(self.id())
     }
 
     fn memory_bytes(&self, field: &str) -> Option<u64> {
-        let status = self.proc_file("status");
+        let status = proc_file(self.id(), "status");
         let line = status.lines().find_map(|line| line.strip_prefix(field));
         let kibibytes =
             line.and_then(|line| line.trim_end_matches("kB").trim().parse::<u64>().ok());
         Some(kibibytes? * 1024)
-    }
-
-    fn proc_file(&self, name: &str) -> String {
-        fs::read_to_string(format!("/proc/{}/{name}", self.id())).expect("a running process")
     }
 
     fn exit_status(&self) -> Option<ExitStatus> {
@@ -211,6 +200,21 @@ impl Drop for Process {
         }
         self.kill();
     }
+}
+
+/// User and system time of all threads.
+pub fn cpu_time_of(process_id: u32) -> Duration {
+    let stat = proc_file(process_id, "stat");
+    let (_, after_name) = stat.rsplit_once(')').expect("a name in parentheses");
+    let user_and_system = after_name.split_whitespace().skip(11).take(2);
+    let ticks: f64 = user_and_system
+        .map(|field| field.parse::<f64>().expect("ticks"))
+        .sum();
+    Duration::from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64)
+}
+
+fn proc_file(process_id: u32, name: &str) -> String {
+    fs::read_to_string(format!("/proc/{process_id}/{name}")).expect("a running process")
 }
 
 fn read(file: &NamedTempFile) -> String {

@@ -1,12 +1,11 @@
 //! The ways to connect, from the settings of the real binary to a delivered event.
 
 use async_nats::ConnectOptions;
-use outbox_tests::{Nats, PASSWORD, Port, World, eventually};
+use outbox_tests::{Authority, Files, Nats, PASSWORD, Port, World, eventually};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
 use crate::Diagnosis;
-use crate::certificates::{Authority, Files};
 use crate::least_privileges::with_relay_user;
 
 #[tokio::test]

@@ -1,7 +1,5 @@
 //! Operating the relay: `doctor`, `teardown`, secure connections and least privileges.
 
-#[path = "../e2e/connections/certificates.rs"]
-mod certificates;
 mod connections;
 mod doctor;
 mod doctor_nats;

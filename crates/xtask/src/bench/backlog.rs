@@ -3,45 +3,52 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use outbox_tests::{Profile, RelayCommand, World};
+use outbox_tests::{Outbox, Profile, RelayCommand, World};
 
-const AGGREGATES: u64 = 10_000;
+use super::servers;
 
+#[derive(Clone, Copy)]
 pub struct Backlog {
     pub events: u64,
     pub per_transaction: u64,
-    pub payload_bytes: usize,
+    pub payload_bytes: u64,
+    /// The column's SQL type.
+    pub payload_type: &'static str,
+    pub aggregates: u64,
+    /// Rows of an event's size that another table gets, for each event.
+    pub other_rows: u64,
 }
 
 pub struct Drain {
     pub events_per_second: f64,
+    pub first_event_after: Duration,
     pub cpu_per_event: Duration,
     pub peak_rss_bytes: u64,
 }
 
 impl Backlog {
+    pub fn usual(events: u64) -> Self {
+        Self {
+            events,
+            per_transaction: 100,
+            payload_bytes: 250,
+            payload_type: "jsonb",
+            aggregates: 10_000,
+            other_rows: 0,
+        }
+    }
+
     /// New servers, with these events in Debezium's table and in the relay's slot.
     pub async fn load(&self, profile: Profile) -> World {
-        let world = World::builder()
-            .postgres(|server| server.durable())
-            .start()
-            .await;
-        let postgres = &world.postgres;
-        // The walsender would otherwise have to read past the auditor's rows.
-        postgres
-            .execute("ALTER TABLE audit.ledger SET UNLOGGED")
-            .await;
+        let world = servers::plain(Outbox::debezium()).await;
+        self.pile_up(&world, &world.relay().profile(profile)).await;
         world
-            .relay()
-            .profile(profile)
-            .ready()
-            .await
-            .terminate()
-            .await
-            .assert_code(0);
+    }
 
-        self.fill(&world).await;
-        world
+    /// Has `relay` make its slot, and then commits the events.
+    pub async fn pile_up(&self, world: &World, relay: &RelayCommand) {
+        relay.ready().await.terminate().await.assert_code(0);
+        self.fill(world).await;
     }
 
     pub async fn fill(&self, world: &World) {
@@ -52,28 +59,38 @@ impl Backlog {
         postgres.execute("CHECKPOINT").await;
     }
 
-    pub fn insert(&self, world: &World) -> String {
+    fn insert(&self, world: &World) -> String {
         let Self {
             events,
             per_transaction,
             payload_bytes,
+            payload_type,
+            aggregates,
+            other_rows,
         } = *self;
-        let filler = payload_bytes - r#"{"data": ""}"#.len();
-        let key = format!("'a' || (done + n) % {AGGREGATES}");
-        let payload =
-            format!("jsonb_build_object('data', rpad('', {filler}, md5((done + n)::text)))");
-        let full = world.outbox.insert_series(per_transaction, &key, &payload);
-        let rest = world
-            .outbox
-            .insert_series(events % per_transaction, &key, &payload);
+        let filler = payload_bytes - r#"{"data": ""}"#.len() as u64;
+        let key = format!("'a' || (done + n) % {aggregates}");
+        let payload = format!(
+            r#"('{{"data": "' || left(repeat(md5((done + n)::text), {filler} / 32 + 1), {filler}) || '"}}')::{payload_type}"#
+        );
+        let [full, rest] = [per_transaction, events % per_transaction]
+            .map(|count| world.outbox.insert_series(count, &key, &payload));
+        let others = match other_rows * per_transaction {
+            0 => String::new(),
+            rows => format!(
+                "INSERT INTO other SELECT repeat('x', {payload_bytes} + 150) FROM generate_series(1, {rows});"
+            ),
+        };
         format!(
             "DO $$ DECLARE done bigint := 0; BEGIN
                  PERFORM set_config('synchronous_commit', 'off', false);
+                 CREATE TABLE IF NOT EXISTS other (filler text);
                  WHILE done + {per_transaction} <= {events} LOOP
-                     {full} COMMIT;
+                     {others} {full} COMMIT;
                      done := done + {per_transaction};
                  END LOOP;
                  {rest}
+                 TRUNCATE other;
              END $$"
         )
     }
@@ -85,9 +102,12 @@ impl Backlog {
         let relay = relay.start();
         stream.wait_count(self.events).await;
         // The stream's own clock, which does not depend on how often we look.
-        let stored = SystemTime::from(stream.info().await.state.last_timestamp);
+        let state = stream.info().await.state;
+        let [first, last] = [state.first_timestamp, state.last_timestamp]
+            .map(|stored| SystemTime::from(stored).duration_since(launched));
         let drain = Drain {
-            events_per_second: self.events as f64 / stored.duration_since(launched)?.as_secs_f64(),
+            events_per_second: self.events as f64 / last?.as_secs_f64(),
+            first_event_after: first?,
             cpu_per_event: relay.cpu_time().div_f64(self.events as f64),
             peak_rss_bytes: relay.peak_rss_bytes(),
         };

@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use async_nats::{Client, Subscriber};
+use async_nats::{Client, HeaderMap, Subscriber};
 use futures_util::StreamExt;
 use outbox_tests::{DEADLINE, Stored, World};
 
-const BATCH_MESSAGES: usize = 4096;
+const BATCH_MESSAGES: usize = 16_384;
 
 /// Sends what the stream holds to a wiped server with the same stream, and gives messages a second.
 pub async fn republish(world: &mut World) -> Result<f64> {
@@ -20,19 +20,36 @@ pub async fn republish(world: &mut World) -> Result<f64> {
     world.nats.wipe().await;
     world.nats.jetstream().await.create_stream(config).await?;
 
-    let client = world.nats.client().await;
+    let (client, count) = (world.nats.client().await, messages.len());
+    let started = Instant::now();
+    publish(&client, messages.into_iter()).await?;
+    Ok(count as f64 / started.elapsed().as_secs_f64())
+}
+
+/// Stores so many small messages, as another service that shares the stream would.
+pub async fn fill(client: &Client, subject: &str, count: u64) -> Result<()> {
+    let message = Stored {
+        sequence: 0,
+        subject: subject.into(),
+        headers: HeaderMap::new(),
+        body: vec![b'x'; 100],
+    };
+    publish(client, std::iter::repeat_n(message, count as usize)).await
+}
+
+async fn publish(
+    client: &Client,
+    mut messages: impl ExactSizeIterator<Item = Stored>,
+) -> Result<()> {
     let inbox = client.new_inbox();
     let mut replies = client.subscribe(format!("{inbox}.>")).await?;
-    let count = messages.len();
-    let mut messages = messages.into_iter();
-    let started = Instant::now();
-    for number in 0..count.div_ceil(BATCH_MESSAGES) {
+    for number in 0..messages.len().div_ceil(BATCH_MESSAGES) {
         let batch = messages.by_ref().take(BATCH_MESSAGES);
         let size = batch.len();
-        send_batch(&client, &format!("{inbox}.batch{number}"), batch).await?;
+        send_batch(client, &format!("{inbox}.batch{number}"), batch).await?;
         wait_until_stored(&mut replies, size).await?;
     }
-    Ok(count as f64 / started.elapsed().as_secs_f64())
+    Ok(())
 }
 
 /// A fast batch is ordinary messages, steered by their reply subjects.

@@ -8,11 +8,7 @@ use super::{Bench, report};
 const TARGET_SHARE: f64 = 0.8;
 
 pub async fn against_raw(bench: &Bench) -> Result<()> {
-    let backlog = Backlog {
-        events: bench.events,
-        per_transaction: 100,
-        payload_bytes: 250,
-    };
+    let backlog = Backlog::usual(bench.events);
     let mut raw_rate = None;
     for format in ["raw", "cloudevents", "cloudevents-binary", "protobuf"] {
         let world = backlog.load(bench.profile()).await;

@@ -17,12 +17,8 @@ const TABLE: &str = "CREATE TABLE effects (key text)";
 const EFFECT: &str = "INSERT INTO effects VALUES ($1)";
 
 pub async fn beside_a_plain_loop(bench: &Bench) -> Result<()> {
-    let backlog = Backlog {
-        // The plain loop syncs the disk for each event.
-        events: bench.events.div_ceil(10),
-        per_transaction: 100,
-        payload_bytes: 250,
-    };
+    // The plain loop syncs the disk for each event.
+    let backlog = Backlog::usual(bench.events.div_ceil(10));
     let world = backlog.load(bench.profile()).await;
     report::heading(&backlog, &world).await;
     let relay = world.relay().profile(bench.profile());

@@ -1,18 +1,24 @@
-//! The benchmark. A scenario is a variant of [`Scenario`] and a function in `scenarios`.
+//! The benchmark. A scenario is a variant of [`Scenario`] and the function that `run` calls for it.
 
+mod application;
 mod backlog;
 mod bare;
+mod commands;
+mod drains;
 mod formats;
 mod inbox;
-mod inspecting;
+mod parked;
 mod peer;
 mod report;
-mod scenarios;
+mod restart;
+mod servers;
+mod spread;
 mod table;
 mod watching;
 mod wide;
 
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -29,6 +35,12 @@ pub struct Bench {
     /// Measure the relay beside Debezium instead. Needs Java and Maven
     #[arg(long, conflicts_with = "scenarios")]
     peer: bool,
+    /// Also draw that comparison into this SVG file
+    #[arg(long, requires = "peer")]
+    chart: Option<PathBuf>,
+    /// Only those cases of `wide` that have this in their name
+    #[arg(long)]
+    case: Vec<String>,
     /// Use unoptimised builds, to try the benchmark itself
     #[arg(long)]
     debug: bool,
@@ -50,11 +62,11 @@ enum Scenario {
     HandOff,
     /// Catch up on 60,000 events after NATS was away, with marks on and 200 a second coming
     Outage,
-    /// Publish existing rows, and then ten times as many
+    /// Publish existing rows with marks and time each command, and then with ten times as many
     FirstRun,
     /// Poll beside twice as many parked events: a million by default
     Parked,
-    /// Verify and replay a table, and then one with ten times as many rows
+    /// Time each command on a table without marks, and then with ten times as many rows
     Inspect,
     /// Rest, drain with a dashboard open, and take the status of a table of ten times as many rows
     Watching,
@@ -62,6 +74,10 @@ enum Scenario {
     Wide,
     /// Consume a tenth of the events through the inbox, and with a plain loop
     Inbox,
+    /// Start, and restart after a kill, on a stream of twice and of twenty times as many messages
+    Restart,
+    /// Commit as fast as possible, with and without a relay
+    Application,
 }
 
 impl Bench {
@@ -82,18 +98,20 @@ impl Bench {
             &self.scenarios
         } {
             match scenario {
-                Scenario::Drain1 => scenarios::drain(self, 1, 0.55).await?,
-                Scenario::Drain100 => scenarios::drain(self, 100, 0.75).await?,
-                Scenario::LargeTransaction => scenarios::large_transaction(self).await?,
+                Scenario::Drain1 => drains::drain(self, 1, 0.55).await?,
+                Scenario::Drain100 => drains::drain(self, 100, 0.75).await?,
+                Scenario::LargeTransaction => drains::large_transaction(self).await?,
                 Scenario::Formats => formats::against_raw(self).await?,
                 Scenario::HandOff => table::hand_off(self).await?,
                 Scenario::Outage => table::outage(self).await?,
-                Scenario::FirstRun => table::first_run(self).await?,
+                Scenario::FirstRun => commands::first_run(self).await?,
                 Scenario::Inbox => inbox::beside_a_plain_loop(self).await?,
-                Scenario::Inspect => inspecting::verify_and_replay(self).await?,
+                Scenario::Inspect => commands::without_marks(self).await?,
                 Scenario::Wide => wide::survey(self).await?,
                 Scenario::Watching => watching::watching(self).await?,
-                Scenario::Parked => table::parked(self).await?,
+                Scenario::Parked => parked::beside_a_poller(self).await?,
+                Scenario::Restart => restart::on_a_long_stream(self).await?,
+                Scenario::Application => application::commit_rate(self).await?,
             }
         }
         Ok(())

@@ -12,6 +12,7 @@ pub async fn heading(backlog: &Backlog, world: &World) {
         events,
         per_transaction,
         payload_bytes,
+        ..
     } = backlog;
     let postgres = world.postgres.major();
     let nats = world.nats.client().await.server_info().version;
@@ -56,9 +57,13 @@ pub fn share(label: &str, share: f64, target_share: f64) {
 pub async fn audit(world: &World) -> Result<()> {
     let audit = world.audit().await;
     line("audit", audit.to_string());
+    require_clean(audit)
+}
+
+pub fn require_clean(audit: Audit) -> Result<()> {
     ensure!(
         audit == Audit::CLEAN,
-        "the stream differs from what was committed"
+        "the stream differs from what was committed: {audit}"
     );
     Ok(())
 }
@@ -68,5 +73,5 @@ pub fn verdict(met: bool) -> &'static str {
 }
 
 pub fn line(label: &str, value: String) {
-    println!("  {label:<16}{value}");
+    println!("  {label:<18}{value}");
 }

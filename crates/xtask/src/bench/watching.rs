@@ -58,11 +58,7 @@ async fn core_percent(relay: &Relay, time: Duration) -> f64 {
 }
 
 async fn while_draining(bench: &Bench) -> Result<()> {
-    let backlog = Backlog {
-        events: bench.events,
-        per_transaction: 100,
-        payload_bytes: 250,
-    };
+    let backlog = Backlog::usual(bench.events);
     let mut best = [0.0_f64; 2];
     for round in 0..if bench.debug { 2 } else { 2 * ROUNDS } {
         let (world, port) = (backlog.load(bench.profile()).await, Port::reserve());

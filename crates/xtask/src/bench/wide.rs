@@ -3,189 +3,137 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use outbox_tests::{Audit, Nats, Outbox, Postgres, Proxy, Publishing, World};
 
-use super::Bench;
+use super::backlog::Backlog;
+use super::servers::Setup;
+use super::{Bench, report};
 
 /// Large payloads get fewer events, so that a case stays within this many bytes for each of `--events`.
 const BYTES_PER_EVENT: u64 = 1000;
+const PAYLOADS: [(&str, u64); 4] = [
+    ("100 B", 100),
+    ("4 KB", 4000),
+    ("64 KB", 64_000),
+    ("900 KB", 900_000),
+];
 
-#[derive(Clone, Copy, PartialEq)]
-enum Setting {
-    Plain,
-    Waves,
-    ThreeReplicas,
-    PostgresRoundTrip(u64),
-    NatsRoundTrip(u64),
-    /// Another table gets 99 rows for each event.
-    BusyDatabase,
-}
-
-#[derive(Clone, Copy)]
-struct Case {
-    label: &'static str,
-    payload_bytes: u64,
-    payload_type: &'static str,
-    aggregates: u64,
-    setting: Setting,
-}
-
-const USUAL: Case = Case {
-    label: "",
-    payload_bytes: 250,
-    payload_type: "jsonb",
-    aggregates: 10_000,
-    setting: Setting::Plain,
-};
-
-fn cases() -> Vec<Case> {
-    let payload = |payload_bytes, payload_type| Case {
-        payload_bytes,
-        payload_type,
-        ..USUAL
+fn cases(events: u64) -> Vec<(String, Backlog, Setup)> {
+    let usual = Backlog {
+        per_transaction: 10,
+        ..Backlog::usual(events)
     };
-    let with = |label, setting| Case {
-        label,
-        setting,
-        ..USUAL
+    let hot = Backlog {
+        aggregates: 1,
+        ..usual
     };
-    let keys = |label, aggregates, setting| Case {
-        aggregates,
-        ..with(label, setting)
+    let twice = Backlog {
+        events: 2 * events,
+        ..usual
     };
-    vec![
-        USUAL,
-        payload(100, "jsonb"),
-        payload(4_000, "jsonb"),
-        payload(4_000, "text"),
-        payload(4_000, "bytea"),
-        payload(64_000, "jsonb"),
-        payload(900_000, "jsonb"),
-        payload(900_000, "bytea"),
-        keys("one hot aggregate", 1, Setting::Plain),
-        keys("an aggregate per event", u32::MAX.into(), Setting::Plain),
-        with("waves", Setting::Waves),
-        keys("waves, one hot aggregate", 1, Setting::Waves),
-        with("three replicas", Setting::ThreeReplicas),
-        with("2 ms to Postgres", Setting::PostgresRoundTrip(2)),
-        with("20 ms to Postgres", Setting::PostgresRoundTrip(20)),
-        with("2 ms to NATS", Setting::NatsRoundTrip(2)),
-        with("20 ms to NATS", Setting::NatsRoundTrip(20)),
-        with("1% of the WAL", Setting::BusyDatabase),
-    ]
+    let mut cases = vec![
+        ("usual".into(), usual, Setup::Plain),
+        ("one hot aggregate".into(), hot, Setup::Plain),
+        (
+            "an aggregate per event".into(),
+            Backlog {
+                aggregates: twice.events,
+                ..twice
+            },
+            Setup::Plain,
+        ),
+        (
+            "one transaction".into(),
+            Backlog {
+                per_transaction: twice.events,
+                ..twice
+            },
+            Setup::Plain,
+        ),
+        (
+            "1% of the WAL".into(),
+            Backlog {
+                events: events / 10,
+                other_rows: 99,
+                ..usual
+            },
+            Setup::Plain,
+        ),
+        ("three replicas".into(), usual, Setup::ThreeReplicas),
+        ("TLS on both links".into(), usual, Setup::Tls),
+        ("waves".into(), usual, Setup::Waves),
+        (
+            "waves, one hot aggregate".into(),
+            Backlog {
+                events: events / 10,
+                ..hot
+            },
+            Setup::Waves,
+        ),
+    ];
+    for time in [2, 20].map(Duration::from_millis) {
+        cases.push((
+            format!("{time:?} to Postgres"),
+            usual,
+            Setup::PostgresRoundTrip(time),
+        ));
+        cases.push((
+            format!("{time:?} to NATS"),
+            usual,
+            Setup::NatsRoundTrip(time),
+        ));
+    }
+    for (size, payload_bytes) in PAYLOADS {
+        for payload_type in ["jsonb", "text", "bytea"] {
+            let events = events.min(events * BYTES_PER_EVENT / payload_bytes);
+            let backlog = Backlog {
+                events,
+                payload_bytes,
+                payload_type,
+                ..usual
+            };
+            cases.push((format!("{size} {payload_type}"), backlog, Setup::Plain));
+        }
+    }
+    cases
 }
 
 pub async fn survey(bench: &Bench) -> Result<()> {
     println!(
-        "\n{:<42}{:>9}{:>10}{:>8}{:>10}{:>9}",
-        "case", "events", "events/s", "MB/s", "CPU µs", "peak MB"
+        "\n{:<26}{:>9}{:>10}{:>7}{:>10}{:>9}{:>9}",
+        "case", "events", "events/s", "MB/s", "first, ms", "CPU, µs", "peak MB"
     );
-    for case in cases() {
-        let events = match case.setting {
-            Setting::BusyDatabase => bench.events / 20,
-            _ => bench
-                .events
-                .min(bench.events * BYTES_PER_EVENT / case.payload_bytes),
-        };
-        for events in [events / 10, events] {
-            case.measure(bench, events.max(2)).await?;
+    let wanted =
+        |label: &str| bench.case.is_empty() || bench.case.iter().any(|part| label.contains(part));
+    for (label, backlog, setup) in cases(bench.events) {
+        for events in [backlog.events / 10, backlog.events] {
+            if wanted(&label) {
+                let events = events.max(2);
+                measure(bench, &label, Backlog { events, ..backlog }, setup).await?;
+            }
         }
     }
     Ok(())
 }
 
-impl Case {
-    async fn measure(self, bench: &Bench, events: u64) -> Result<()> {
-        let (world, _other_nodes) = self.world().await;
-        let mut relay = world.relay().profile(bench.profile());
-        relay.ready().await.terminate().await.assert_code(0);
-        world.postgres.execute(self.insert(&world, events)).await;
-        world.postgres.execute("CHECKPOINT").await;
-        let slow_link = match self.setting {
-            Setting::PostgresRoundTrip(millis) => {
-                let proxy = Proxy::start(world.postgres.port()).await;
-                relay = relay.database_url(&proxy.url(&world.postgres.url()));
-                Some((proxy, millis))
-            }
-            Setting::NatsRoundTrip(millis) => {
-                let proxy = Proxy::start(world.nats.port()).await;
-                relay = relay.nats_url(&proxy.url(&world.nats.url()));
-                Some((proxy, millis))
-            }
-            _ => None,
-        };
-        if let Some((proxy, millis)) = &slow_link {
-            proxy.delay(Duration::from_millis(*millis) / 2);
-        }
-        let backlog = super::backlog::Backlog {
-            events,
-            per_transaction: 10,
-            payload_bytes: self.payload_bytes as usize,
-        };
-        let drain = backlog.drain(&world, relay).await?;
-        println!(
-            "{:<42}{events:>9}{:>10.0}{:>8.0}{:>10.1}{:>9.0}",
-            format!(
-                "{} B {} {}",
-                self.payload_bytes, self.payload_type, self.label
-            ),
-            drain.events_per_second,
-            drain.events_per_second * self.payload_bytes as f64 / 1e6,
-            drain.cpu_per_event.as_secs_f64() * 1e6,
-            drain.peak_rss_bytes as f64 / 1e6,
-        );
-        let audit = world.audit().await;
-        anyhow::ensure!(audit == Audit::CLEAN, "the audit failed: {audit}");
-        Ok(())
-    }
-
-    async fn world(self) -> (World, Vec<Nats>) {
-        let mut nodes = match self.setting {
-            Setting::ThreeReplicas => Nats::builder().start_cluster(3).await,
-            Setting::Waves => vec![Nats::builder().publishing(Publishing::Waves).start().await],
-            _ => vec![Nats::start().await],
-        };
-        let world = World {
-            postgres: Postgres::builder().durable().start().await,
-            nats: nodes.remove(0),
-            outbox: Outbox::debezium(),
-        };
-        world.create(&world.outbox).await;
-        let adjust = format!(
-            "ALTER TABLE audit.ledger SET UNLOGGED; CREATE TABLE other (filler text);
-             ALTER TABLE outbox ALTER payload TYPE {0} USING payload::text::{0}, ALTER payload SET STORAGE EXTERNAL",
-            self.payload_type
-        );
-        world.postgres.execute(adjust).await;
-        (world, nodes)
-    }
-
-    /// Ten events to a transaction.
-    fn insert(self, world: &World, events: u64) -> String {
-        let Self {
-            payload_bytes,
-            payload_type,
-            aggregates,
-            ..
-        } = self;
-        let key = format!("'a' || (done + n) % {aggregates}");
-        let payload = format!(
-            r#"('"' || rpad('', {payload_bytes} - 2, md5((done + n)::text)) || '"')::{payload_type}"#
-        );
-        let [full, rest] =
-            [10, events % 10].map(|count| world.outbox.insert_series(count, &key, &payload));
-        let others = match self.setting {
-            Setting::BusyDatabase => {
-                "INSERT INTO other SELECT repeat('x', 350) FROM generate_series(1, 990);"
-            }
-            _ => "",
-        };
-        format!(
-            "DO $$ DECLARE done bigint := 0; BEGIN
-                 PERFORM set_config('synchronous_commit', 'off', false);
-                 WHILE done + 10 <= {events} LOOP {others} {full} COMMIT; done := done + 10; END LOOP;
-                 {rest}
-             END $$"
-        )
-    }
+async fn measure(bench: &Bench, label: &str, backlog: Backlog, setup: Setup) -> Result<()> {
+    let servers = setup.start(bench.profile()).await;
+    let (world, relay) = (&servers.world, servers.relay.clone());
+    // Uncompressed, or these payloads would take almost no room in the WAL.
+    let column = format!(
+        "ALTER TABLE outbox ALTER payload TYPE {} USING NULL, ALTER payload SET STORAGE EXTERNAL",
+        backlog.payload_type
+    );
+    world.postgres.execute(column).await;
+    backlog.pile_up(world, &relay).await;
+    let drain = backlog.drain(world, relay).await?;
+    println!(
+        "{label:<26}{:>9}{:>10.0}{:>7.0}{:>10}{:>9.1}{:>9.0}",
+        backlog.events,
+        drain.events_per_second,
+        drain.events_per_second * backlog.payload_bytes as f64 / 1e6,
+        drain.first_event_after.as_millis(),
+        drain.cpu_per_event.as_secs_f64() * 1e6,
+        drain.peak_rss_bytes as f64 / 1e6,
+    );
+    report::require_clean(world.audit().await)
 }

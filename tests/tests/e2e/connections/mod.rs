@@ -1,6 +1,5 @@
 //! Every way to reach Postgres and NATS, through the crate that opens the relay's connections.
 
-mod certificates;
 mod nats_link;
 mod nats_login;
 mod postgres_login;
@@ -9,8 +8,8 @@ mod postgres_tls;
 
 use std::fmt::Debug;
 
-use certificates::{Authority, Files, named};
 use outbox_connect::{Error, Mode, Postgres, Socket};
+use outbox_tests::{Authority, Files, named};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 /// The one value that a simple query gives over a raw socket.

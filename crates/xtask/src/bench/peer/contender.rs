@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use outbox_tests::{Audit, Process, Profile, Relay, World};
+use anyhow::{Context, Result};
+use outbox_tests::{Process, Profile, Relay, World};
 
 use super::PUBLICATION;
 use super::debezium::Debezium;
+use crate::bench::report;
 
 pub const OUTBOX_NAME: &str = "postgres.public.outbox";
 
@@ -79,12 +80,7 @@ impl Turn<'_> {
             Running::Relay(relay) => drop(relay.terminate().await.assert_code(0)),
             Running::Debezium(debezium) => debezium.read("").await?,
         }
-        let audit = world.audit().await;
-        ensure!(
-            audit == Audit::CLEAN,
-            "the audit of {} failed: {audit}",
-            self.slot
-        );
+        report::require_clean(world.audit().await).context(self.slot.clone())?;
         drop_slot(world, &self.slot).await;
         Ok(())
     }

@@ -1,14 +1,17 @@
 //! Both read copies of one slot, timed from the first stored event to the last.
 
-use anyhow::Result;
-use outbox_tests::World;
+use std::time::Duration;
 
+use anyhow::Result;
+use outbox_tests::{Outbox, World, cpu_time_of};
+
+use super::comparison::{self, Better, Comparison};
 use super::contender::{Contender, create_publication, drop_slot};
 use super::debezium::Debezium;
-use super::spread::{Better, Spread, print_heading, print_row};
 use super::{RUNS, walsender};
 use crate::bench::backlog::Backlog;
-use crate::bench::{Bench, bare, report};
+use crate::bench::spread::Spread;
+use crate::bench::{Bench, bare, report, servers};
 
 /// Holds the backlog, and is never read.
 const ORIGINAL_SLOT: &str = "original";
@@ -18,25 +21,20 @@ struct Figures {
     events_per_second: Spread,
     cpu_micros_per_event: Spread,
     peak_megabytes: Spread,
+    nats_micros_per_event: Spread,
+    walsender_micros_per_event: Spread,
 }
 
-pub async fn compare(bench: &Bench, per_transaction: u64, target: f64) -> Result<()> {
+/// Gives the rate, the CPU and the memory.
+pub async fn compare(bench: &Bench, per_transaction: u64, target: f64) -> Result<[Comparison; 3]> {
     let backlog = Backlog {
-        events: bench.events,
         per_transaction,
-        payload_bytes: 250,
+        ..Backlog::usual(bench.events)
     };
-    let mut world = World::builder()
-        .postgres(|server| server.durable())
-        .start()
-        .await;
+    let mut world = servers::plain(Outbox::debezium()).await;
     create_publication(&world).await;
     let create_slot =
         format!("SELECT pg_create_logical_replication_slot('{ORIGINAL_SLOT}', 'pgoutput')");
-    world
-        .postgres
-        .execute("ALTER TABLE audit.ledger SET UNLOGGED")
-        .await;
     world.postgres.execute(create_slot).await;
     backlog.fill(&world).await;
     report::heading(&backlog, &world).await;
@@ -55,13 +53,41 @@ pub async fn compare(bench: &Bench, per_transaction: u64, target: f64) -> Result
             .await?;
     }
     drop(jvm);
-    print_heading();
-    let rates = [&ours.events_per_second, &theirs.events_per_second];
-    print_row("events/s", rates, Better::Higher, Some(target));
-    let cpu = [&ours.cpu_micros_per_event, &theirs.cpu_micros_per_event];
-    print_row("CPU per event, µs", cpu, Better::Lower, Some(12.0));
-    let memory = [&ours.peak_megabytes, &theirs.peak_megabytes];
-    print_row("peak memory, MB", memory, Better::Lower, None);
+    let row = |name: &str, relay, debezium, better, target| Comparison {
+        label: format!("{name}, {per_transaction} per transaction"),
+        relay,
+        debezium,
+        better,
+        target,
+    };
+    let rows = [
+        row(
+            "events a second",
+            ours.events_per_second,
+            theirs.events_per_second,
+            Better::Higher,
+            Some(target),
+        ),
+        row(
+            "CPU per event in µs",
+            ours.cpu_micros_per_event,
+            theirs.cpu_micros_per_event,
+            Better::Lower,
+            Some(12.0),
+        ),
+        row(
+            "peak memory in MB",
+            ours.peak_megabytes,
+            theirs.peak_megabytes,
+            Better::Lower,
+            None,
+        ),
+    ];
+    comparison::print(&rows);
+    println!(
+        "  beside the relay, an event costs NATS {} µs and the walsender {} µs",
+        ours.nats_micros_per_event, ours.walsender_micros_per_event
+    );
 
     copy_slot(&world, "ceiling").await;
     let walsender_rate = walsender::discard(&world, "ceiling", bench.events).await?;
@@ -70,7 +96,7 @@ pub async fn compare(bench: &Bench, per_transaction: u64, target: f64) -> Result
     println!(
         "  ceilings: the walsender alone {walsender_rate:.0}/s, a bare publisher alone {bare_rate:.0}/s"
     );
-    Ok(())
+    Ok(rows)
 }
 
 async fn copy_slot(world: &World, slot: &str) {
@@ -87,14 +113,22 @@ impl Figures {
         events: u64,
     ) -> Result<()> {
         copy_slot(world, slot).await;
+        let nats_before = world.nats.process().cpu_time();
         let turn = contender.start(world, slot).await?;
         let stream = world.stream().await;
         stream.wait_count(events).await;
         let state = stream.info().await.state;
         let seconds = (state.last_timestamp - state.first_timestamp).as_seconds_f64();
         self.events_per_second.add(events as f64 / seconds);
-        self.cpu_micros_per_event
-            .add(turn.cpu_time().as_secs_f64() * 1e6 / events as f64);
+        let per_event = |cpu: Duration| cpu.as_secs_f64() * 1e6 / events as f64;
+        self.cpu_micros_per_event.add(per_event(turn.cpu_time()));
+        self.nats_micros_per_event
+            .add(per_event(world.nats.process().cpu_time() - nats_before));
+        let reader =
+            format!("SELECT active_pid FROM pg_replication_slots WHERE slot_name = '{slot}'");
+        let walsender: i32 = world.postgres.value(reader).await;
+        self.walsender_micros_per_event
+            .add(per_event(cpu_time_of(walsender as u32)));
         self.peak_megabytes
             .add(turn.process().peak_rss_bytes() as f64 / 1e6);
         turn.finish(world).await

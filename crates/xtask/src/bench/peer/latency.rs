@@ -11,10 +11,11 @@ use futures_util::{StreamExt, TryStreamExt};
 use outbox_tests::World;
 
 use super::RUNS;
+use super::comparison::{self, Better, Comparison};
 use super::contender::{Contender, create_publication};
 use super::debezium::Debezium;
-use super::spread::{Better, Spread, print_heading, print_row};
 use crate::bench::Bench;
+use crate::bench::spread::Spread;
 
 const EVENTS: u64 = 4000;
 /// Enough for the JVM to compile its hot path.
@@ -27,7 +28,8 @@ struct Figures {
     p99_millis: Spread,
 }
 
-pub async fn compare(bench: &Bench) -> Result<()> {
+/// Gives the median and the 99th percentile.
+pub async fn compare(bench: &Bench) -> Result<[Comparison; 2]> {
     let builder =
         World::builder().postgres(|server| server.setting("track_commit_timestamp", "on"));
     let world = builder.start().await;
@@ -53,20 +55,19 @@ pub async fn compare(bench: &Bench) -> Result<()> {
             .await?;
     }
     println!("\ncommit to stored, {events} events at 1,000/s");
-    print_heading();
-    print_row(
-        "median, ms",
-        [&ours.median_millis, &theirs.median_millis],
-        Better::Lower,
-        Some(8.0),
-    );
-    print_row(
-        "99th percentile, ms",
-        [&ours.p99_millis, &theirs.p99_millis],
-        Better::Lower,
-        Some(5.0),
-    );
-    Ok(())
+    let row = |name: &str, relay, debezium, target| Comparison {
+        label: format!("commit to stored in ms, {name}"),
+        relay,
+        debezium,
+        better: Better::Lower,
+        target: Some(target),
+    };
+    let rows = [
+        row("median", ours.median_millis, theirs.median_millis, 8.0),
+        row("99th percentile", ours.p99_millis, theirs.p99_millis, 5.0),
+    ];
+    comparison::print(&rows);
+    Ok(rows)
 }
 
 impl Figures {

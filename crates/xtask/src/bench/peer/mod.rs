@@ -1,10 +1,11 @@
 //! The relay beside Debezium: the same Postgres, the same WAL and the same NATS, in turns.
 
+mod chart;
+mod comparison;
 mod contender;
 mod debezium;
 mod drain;
 mod latency;
-mod spread;
 mod walsender;
 
 use anyhow::Result;
@@ -16,7 +17,14 @@ const PUBLICATION: &str = "bench";
 
 pub async fn run(bench: &Bench) -> Result<()> {
     debezium::build()?;
-    drain::compare(bench, 1, 2.5).await?;
-    drain::compare(bench, 100, 3.0).await?;
-    latency::compare(bench).await
+    let [rate_at_1, ..] = drain::compare(bench, 1, 2.5).await?;
+    let [rate, cpu, memory] = drain::compare(bench, 100, 3.0).await?;
+    let [median, p99] = latency::compare(bench).await?;
+    if let Some(path) = &bench.chart {
+        std::fs::write(
+            path,
+            chart::svg(&[rate_at_1, rate, cpu, median, p99, memory]),
+        )?;
+    }
+    Ok(())
 }

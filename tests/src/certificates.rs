@@ -8,6 +8,7 @@ use tempfile::TempDir;
 pub struct Files(TempDir);
 
 impl Files {
+    #[expect(clippy::new_without_default, reason = "it makes a directory")]
     pub fn new() -> Self {
         Self(TempDir::new().unwrap())
     }

@@ -1,4 +1,4 @@
-//! What is measured.
+//! Plain drains, beside a bare publisher.
 
 use anyhow::Result;
 
@@ -7,9 +7,8 @@ use super::{Bench, bare, report};
 
 pub async fn drain(bench: &Bench, per_transaction: u64, target_share: f64) -> Result<()> {
     let backlog = Backlog {
-        events: bench.events,
         per_transaction,
-        payload_bytes: 250,
+        ..Backlog::usual(bench.events)
     };
     let mut world = backlog.load(bench.profile()).await;
     report::heading(&backlog, &world).await;
@@ -26,9 +25,9 @@ pub async fn drain(bench: &Bench, per_transaction: u64, target_share: f64) -> Re
 
 pub async fn large_transaction(bench: &Bench) -> Result<()> {
     let backlog = Backlog {
-        events: bench.events,
         per_transaction: bench.events,
         payload_bytes: 1000,
+        ..Backlog::usual(bench.events)
     };
     let world = backlog.load(bench.profile()).await;
     report::heading(&backlog, &world).await;
