@@ -86,6 +86,9 @@ pub(crate) async fn held<'a>(
 }
 
 /// Appends events to their aggregates' rows, and counts those that are not duplicates.
+///
+/// An event that is parked under another queue moves to this one. That queue's durable consumer may
+/// have been replaced, and the event would then wait unseen while its successors overtake it.
 pub(crate) async fn park(
     database: &Client,
     name: &str,
@@ -98,9 +101,13 @@ pub(crate) async fn park(
                        WITH ORDINALITY e (source, id, key, subject, headers, payload, place)
                   WHERE NOT EXISTS (SELECT FROM inbox_events h
                                     WHERE (h.consumer, h.source, h.event_id) = ($1, e.source, e.id))
-                  ORDER BY place ON CONFLICT DO NOTHING";
-    let (sources, ids) = (column(events, |e| &e.source), column(events, |e| &e.id));
-    let keys = column(events, |e| &e.key);
+                  ORDER BY place ON CONFLICT (consumer, source, event_id)
+                  DO UPDATE SET queue = $2 WHERE inbox_parked.queue <> $2";
+    // One statement may not meet a row twice.
+    let (mut events, mut met) = (events.to_vec(), HashSet::new());
+    events.retain(|&event| met.insert((&event.stored.source, &event.stored.id)));
+    let (sources, ids) = (column(&events, |e| &e.source), column(&events, |e| &e.id));
+    let keys = column(&events, |e| &e.key);
     let subjects: Vec<_> = events.iter().map(|e| storable(&e.subject)).collect();
     let headers: Vec<_> = events.iter().map(|e| to_json(&e.headers)).collect();
     let payloads: Vec<_> = events.iter().map(|e| &e.payload[..]).collect();

@@ -223,3 +223,30 @@ async fn the_manuals_sql_ends_a_dead_letter_also_for_a_renamed_inbox() {
         .await;
     assert_eq!(bed.rows("inbox_parked").await, 0);
 }
+
+#[tokio::test]
+async fn a_consumer_that_replaces_another_takes_over_what_was_parked() {
+    let bed = Bed::start().await;
+    let broken = Cell::new("a1");
+    let handler = async |event: &Event, turn: Turn<'_>| fail_on(broken.get(), event, turn).await;
+    bed.publish("a1 a2 a2").await;
+    bed.during(&bed.inbox().await, &handler, async {
+        wait_dead_letters(&bed, 1).await;
+        bed.consumed().await;
+    })
+    .await;
+
+    let successor = Inbox::new(bed.nats.durable("v2", |_| {}).await, options()).unwrap();
+    bed.during(&successor, &handler, async {
+        bed.nats.wait_consumed("v2").await;
+        bed.publish("a3 b1").await;
+        bed.nats.wait_consumed("v2").await;
+        assert_eq!(bed.seen().await, "b1");
+        let id = wait_dead_letters(&bed, 1).await[0].id;
+        broken.set("");
+        assert!(retry(&bed.postgres.session().await, id).await.unwrap());
+        bed.wait_seen("a1 a2 a3 b1").await;
+    })
+    .await;
+    assert_eq!(bed.rows("inbox_parked").await, 0);
+}
