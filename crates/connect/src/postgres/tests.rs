@@ -128,3 +128,23 @@ fn an_unescaped_password_is_never_shown() {
         assert!(!shown.contains("SECRET"), "{url}: {shown}");
     }
 }
+
+#[test]
+fn a_certificate_is_never_verified_against_an_address_from_dns() {
+    let name = |mode: &str, host: &str| {
+        let postgres = parse(&format!("user=u host={host} sslmode={mode}"), &[]).unwrap();
+        let name = postgres
+            .settings
+            .tls
+            .server_name(host, [127, 0, 0, 9].into());
+        name.ok().map(|name| name.to_str().into_owned())
+    };
+    for (mode, host, expected) in [
+        ("verify-full", "db_1.test", Some("db_1.test")),
+        ("verify-full", "fe80::1%eth0", Some("fe80::1")),
+        ("verify-full", "db-.test", None),
+        ("verify-ca", "db-.test", Some("127.0.0.9")),
+    ] {
+        assert_eq!(name(mode, host).as_deref(), expected, "{mode} {host}");
+    }
+}

@@ -1,5 +1,6 @@
 //! libpq's `ssl*` options, and the handshake that follows from them.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use postgres_protocol::message::frontend;
@@ -93,14 +94,28 @@ impl TlsSettings {
                  or lower sslmode",
             ));
         }
-        let name = match ServerName::try_from(host.to_owned()) {
-            Ok(name) => name,
-            Err(_) => tcp.peer_addr()?.ip().into(),
-        };
+        let name = self.server_name(host, tcp.peer_addr()?.ip())?;
         let connector = TlsConnector::from(Arc::new(self.config()?));
         Ok(Transport::Tls(Box::new(
             connector.connect(name, tcp).await?,
         )))
+    }
+
+    /// The peer's address stands in only where no name is checked: it comes from DNS, and proves nothing.
+    pub(super) fn server_name(
+        &self,
+        host: &str,
+        peer: IpAddr,
+    ) -> Result<ServerName<'static>, Failure> {
+        let without_zone = host.split('%').next().unwrap_or_default();
+        match ServerName::try_from(without_zone.to_owned()) {
+            Ok(name) => Ok(name),
+            Err(_) if self.mode < SslMode::VerifyFull => Ok(peer.into()),
+            Err(_) => Err(Failure::rejected(
+                "sslmode=verify-full needs a host that is a valid DNS name or an IP address; set \
+                 host to the name in the server's certificate, and hostaddr to where it is",
+            )),
+        }
     }
 
     fn config(&self) -> Result<ClientConfig, Failure> {
