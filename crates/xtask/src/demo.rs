@@ -74,15 +74,10 @@ pub async fn perform() -> Result<Stage> {
 impl Stage {
     /// Prints each event as a consumer of the stream gets it.
     async fn show_events(&self) -> Result<JoinHandle<()>> {
-        let stream = self
-            .world
-            .nats
-            .jetstream()
-            .await
-            .get_stream("OUTBOX")
-            .await?;
+        let jetstream = self.world.nats.jetstream().await;
         let config = async_nats::jetstream::consumer::pull::OrderedConfig::default();
-        let mut events = stream.create_consumer(config).await?.messages().await?;
+        let consumer = jetstream.create_consumer_on_stream(config, "OUTBOX");
+        let mut events = consumer.await?.messages().await?;
         Ok(tokio::spawn(async move {
             while let Some(Ok(event)) = events.next().await {
                 let event = outbox_tests::Stored::from(event);

@@ -95,7 +95,7 @@ impl Rig {
     }
 
     pub async fn end_lap(&self, written: u64, auditor: &mut Auditor) -> Result<()> {
-        let World { postgres, .. } = &self.world;
+        let World { postgres, nats, .. } = &self.world;
         self.wait_stored(written).await;
         self.wait_saved().await;
         postgres.tell_committed(auditor).await;
@@ -105,13 +105,7 @@ impl Rig {
             last = message.sequence;
         };
         stream.for_each_header(audit).await;
-        let stream = self
-            .world
-            .nats
-            .jetstream()
-            .await
-            .get_stream("OUTBOX")
-            .await?;
+        let stream = nats.jetstream().await.get_stream("OUTBOX").await?;
         stream.purge().sequence(last + 1).await?;
         postgres.execute("TRUNCATE outbox, audit.ledger").await;
         // Until the checkpoint has seen that, a gap could hide deleted rows and would block.
