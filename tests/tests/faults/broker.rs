@@ -14,9 +14,11 @@ in_modes!([marked, unmarked, polled]:
     wiped_while_the_relay_is_down,
     the_wrong_nats,
 );
+in_modes!([marked, polled]: lost_writes_are_made_good_after_a_clean_up);
 
 const LOST_WRITES: &str = "the stream has lost messages";
 const NO_CHECKPOINT: &str = "this NATS has no checkpoint";
+const STREAM_FILES: &str = "jetstream/$G/streams/OUTBOX";
 
 async fn snapshot(scene: &mut Scene, files: PathBuf) -> Snapshot {
     scene.nats.stop().await;
@@ -35,12 +37,25 @@ async fn go_back(scene: &mut Scene, snapshot: Snapshot) {
 async fn the_stream_loses_acknowledged_writes(mode: Mode) {
     let mut scene = Scene::new(mode).await;
     let relay = scene.delivering().await;
-    let files = scene.nats.store_dir().join("jetstream/$G/streams/OUTBOX");
+    let files = scene.nats.store_dir().join(STREAM_FILES);
     let snapshot = snapshot(&mut scene, files).await;
     scene.commit().await;
     scene.wait_saved().await;
     go_back(&mut scene, snapshot).await;
     scene.commit().await;
+    scene.close_gap(&relay, LOST_WRITES).await;
+    scene.assert_whole(&relay).await;
+}
+
+/// What `--retain` has deleted since is older than anything that the stream lost.
+async fn lost_writes_are_made_good_after_a_clean_up(mode: Mode) {
+    let mut scene = Scene::new(mode).await;
+    scene.deliver_and_stop().await;
+    let files = scene.nats.store_dir().join(STREAM_FILES);
+    let snapshot = snapshot(&mut scene, files).await;
+    scene.deliver_and_stop().await;
+    let relay = scene.sweeping().await;
+    go_back(&mut scene, snapshot).await;
     scene.close_gap(&relay, LOST_WRITES).await;
     scene.assert_whole(&relay).await;
 }

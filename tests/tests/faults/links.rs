@@ -1,7 +1,9 @@
 //! Links go silent, and acks go missing or mean nothing.
 
+use std::time::Duration;
+
 use futures_util::StreamExt;
-use outbox_tests::{Direction, Proxy, Publishing, Relay, Workload, on_both_paths};
+use outbox_tests::{Direction, Proxy, Publishing, Relay, Workload, holds_for, on_both_paths};
 
 use crate::scene::{BATCH, Mode, Scene, assert_no_alarm, within};
 
@@ -22,7 +24,7 @@ async fn check_silence(scene: &Scene, proxy: &Proxy, reason: &str) {
     assert_no_alarm(&relay);
 }
 
-/// Both sources in one test, which spends its time waiting.
+/// All in one test, which spends its time waiting.
 #[tokio::test]
 async fn postgres_goes_silent() {
     let check = async |mode| {
@@ -30,7 +32,35 @@ async fn postgres_goes_silent() {
         let proxy = scene.proxy_postgres().await;
         check_silence(&scene, &proxy, "postgres_unavailable").await;
     };
-    tokio::join!(check(Mode::Marked), check(Mode::Polled));
+    tokio::join!(
+        check(Mode::Marked),
+        check(Mode::Polled),
+        a_busy_walsender_is_kept()
+    );
+}
+
+/// A lock on the labels of an enum keeps the walsender as busy and silent as the rewrite of a large table does.
+async fn a_busy_walsender_is_kept() {
+    const PAST_THE_SILENCE_LIMIT: Duration = Duration::from_secs(27);
+    let scene = Scene::new(Mode::Marked).await;
+    let column =
+        "CREATE TYPE tier AS ENUM ('gold'); ALTER TABLE outbox ADD tier tier DEFAULT 'gold'";
+    scene.postgres.execute(column).await;
+    let relay = scene.command.ready().await;
+    let locker = scene.postgres.session().await;
+    locker.batch_execute("BEGIN; LOCK pg_enum").await.unwrap();
+    scene.commit().await;
+    let busy = "pg_stat_activity WHERE backend_type = 'walsender' AND wait_event_type = 'Lock'";
+    scene.wait_rows(busy, 1).await;
+    let walsender = "SELECT active_pid FROM pg_replication_slots";
+    let before: i32 = scene.postgres.value(walsender).await;
+
+    let is_ready = async || relay.get("/readyz").await.0 == 200;
+    holds_for(PAST_THE_SILENCE_LIMIT, "the relay is ready", is_ready).await;
+    assert_eq!(scene.stream().await.count().await, 0);
+    locker.batch_execute("COMMIT").await.unwrap();
+    scene.assert_whole(&relay).await;
+    assert_eq!(scene.postgres.value::<i32>(walsender).await, before);
 }
 
 async fn nats_goes_silent(mode: Mode) {

@@ -1,6 +1,8 @@
 //! Ordinary work on the database that must not cost an event or stop the relay unseen.
 
-use outbox_tests::{Outbox, World, eventually};
+use outbox_tests::{Outbox, POLL, Relay, World, eventually};
+
+use crate::scene::DELETIONS_COUNTED;
 
 async fn marked() -> World {
     World::builder().outbox(Outbox::marked()).start().await
@@ -65,9 +67,8 @@ async fn recover_keeps_a_slot_that_has_the_only_copy() {
     world.postgres.execute(harmless).await;
     let (insert, delete) = (world.outbox.insert_one("7", "1"), world.outbox.delete("7"));
     world.postgres.execute(format!("{insert} {delete}")).await;
-    let deleted = "SELECT pg_stat_get_tuples_deleted('outbox'::regclass)";
     eventually("statistics", async || {
-        world.postgres.value::<i64>(deleted).await > 0
+        world.postgres.value(DELETIONS_COUNTED).await
     })
     .await;
     let relay = world.relay().start();
@@ -96,4 +97,29 @@ async fn a_poller_blocks_when_a_trigger_swallows_its_marks() {
     })
     .await;
     world.assert_delivered(3).await;
+}
+
+/// To Postgres, a relay that is killed looks like one that has given up a statement to try again.
+async fn check_departure(world: &World, relay: impl FnOnce() -> Relay) {
+    let migration = world.postgres.session().await;
+    migration.batch_execute("BEGIN; LOCK outbox").await.unwrap();
+    let relay = relay();
+    // The monitor's statements wait too, but only for a moment.
+    let waiting = "pg_locks WHERE waitstart < now() - interval '200 ms'";
+    world.wait_rows(waiting, 1).await;
+    relay.kill();
+    world.wait_rows("pg_locks WHERE NOT granted", 0).await;
+}
+
+#[tokio::test]
+async fn a_start_that_waits_for_a_lock_leaves_no_backend_behind() {
+    let world = marked().await;
+    check_departure(&world, || world.relay().start()).await;
+}
+
+#[tokio::test]
+async fn a_poll_that_waits_for_a_lock_leaves_no_backend_behind() {
+    let world = marked().await;
+    let relay = world.relay().args(POLL).ready().await;
+    check_departure(&world, || relay).await;
 }

@@ -12,6 +12,8 @@ use tempfile::TempDir;
 
 /// The events of one [`Scene::commit`].
 pub const BATCH: u64 = 20;
+pub const RETAIN: [&str; 2] = ["--retain", "7d"];
+pub const DELETIONS_COUNTED: &str = "SELECT pg_stat_get_tuples_deleted('outbox'::regclass) > 0";
 /// So short that only the relay, and not the stream's deduplication, can prevent second copies.
 const DUPLICATE_WINDOW: Duration = Duration::from_millis(100);
 
@@ -130,6 +132,19 @@ impl Scene {
         self.wait_until(&format!("SELECT NOT EXISTS ({waiting})"))
             .await;
         self.wait_for_a_checkpoint().await;
+    }
+
+    /// Starts a relay with `--retain`, which deletes the first batch and sees that in Postgres's statistics.
+    pub async fn sweeping(&mut self) -> Relay {
+        let age = format!("UPDATE outbox SET published_at = '2001-01-01' WHERE seq <= {BATCH}");
+        self.postgres.execute(age).await;
+        self.command = self.command.clone().args(RETAIN);
+        let relay = self.command.ready().await;
+        self.wait_until(DELETIONS_COUNTED).await;
+        // The first may have looked before the count changed.
+        self.wait_for_a_checkpoint().await;
+        self.wait_for_a_checkpoint().await;
+        relay
     }
 
     pub async fn wait_for_a_checkpoint(&self) {

@@ -1,8 +1,8 @@
 //! The slot is dropped, recreated, advanced or invalidated.
 
-use outbox_tests::eventually;
+use outbox_tests::{Relay, eventually};
 
-use crate::scene::{BATCH, Mode, Scene};
+use crate::scene::{BATCH, DELETIONS_COUNTED, Mode, RETAIN, Scene};
 
 in_modes!([marked, unmarked]: dropped, recreated, advanced_by_hand, invalidated, dropped_under_a_running_relay);
 
@@ -66,7 +66,18 @@ async fn invalidated(mode: Mode) {
 
 async fn dropped_under_a_running_relay(mode: Mode) {
     let scene = Scene::new(mode).await;
-    let relay = scene.delivering().await;
+    check_drop_under(&scene.delivering().await, &scene).await;
+}
+
+#[tokio::test]
+async fn rows_that_the_relay_itself_deleted_do_not_block() {
+    let mut scene = Scene::new(Mode::Marked).await;
+    scene.deliver_and_stop().await;
+    let relay = scene.sweeping().await;
+    check_drop_under(&relay, &scene).await;
+}
+
+async fn check_drop_under(relay: &Relay, scene: &Scene) {
     relay.freeze();
     let evict = "SELECT pg_terminate_backend(active_pid, 60000) FROM pg_replication_slots";
     scene.postgres.execute(evict).await;
@@ -74,13 +85,14 @@ async fn dropped_under_a_running_relay(mode: Mode) {
     scene.postgres.execute(DROP).await;
     relay.thaw();
     let cause = "the replication slot is missing";
-    scene.close_gap(&relay, cause).await;
-    scene.assert_whole(&relay).await;
+    scene.close_gap(relay, cause).await;
+    scene.assert_whole(relay).await;
 }
 
 /// Marks prove nothing about rows that are gone.
-async fn check_removal(removal: &str, counted: &str) {
-    let scene = Scene::new(Mode::Marked).await;
+async fn check_removal(removal: &str, counted: &str, flags: &[&str]) {
+    let mut scene = Scene::new(Mode::Marked).await;
+    scene.command = scene.command.clone().args(flags);
     scene.deliver_and_stop().await;
     scene.commit().await;
     scene.postgres.execute(DROP).await;
@@ -98,11 +110,15 @@ async fn check_removal(removal: &str, counted: &str) {
 
 #[tokio::test]
 async fn rows_deleted_in_a_gap_block() {
-    let counted = "SELECT pg_stat_get_tuples_deleted('outbox'::regclass) > 0";
-    check_removal("DELETE FROM outbox", counted).await;
+    check_removal("DELETE FROM outbox", DELETIONS_COUNTED, &[]).await;
+}
+
+#[tokio::test]
+async fn rows_deleted_in_a_gap_block_also_a_relay_that_cleans_up() {
+    check_removal("DELETE FROM outbox", DELETIONS_COUNTED, &RETAIN).await;
 }
 
 #[tokio::test]
 async fn rows_truncated_in_a_gap_block() {
-    check_removal("TRUNCATE outbox", "SELECT true").await;
+    check_removal("TRUNCATE outbox", "SELECT true", &[]).await;
 }

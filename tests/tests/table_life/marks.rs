@@ -126,6 +126,35 @@ async fn delivery_pauses_when_a_lock_holds_too_many_marks() {
 }
 
 #[tokio::test]
+async fn many_marks_go_in_statements_of_a_bounded_size() {
+    let world = world_with(
+        "CREATE TABLE outbox (id bigserial PRIMARY KEY, aggregate_type text, aggregate_id text,
+             event_type text, payload jsonb, published_at timestamptz);
+         CREATE TABLE statements (marks bigint);
+         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+             'BEGIN INSERT INTO statements SELECT count(*) FROM marked; RETURN NULL; END';
+         CREATE TRIGGER note AFTER UPDATE ON outbox REFERENCING NEW TABLE AS marked
+             FOR EACH STATEMENT EXECUTE FUNCTION note()",
+    )
+    .await;
+    world.run_relay_once().await;
+    world.insert(10_000, 50).await;
+    // Under the lock the marks pile up, so that all are due at once.
+    let application = world.postgres.session().await;
+    let lock = "BEGIN; LOCK outbox IN SHARE MODE";
+    application.batch_execute(lock).await.unwrap();
+    let _relay = world.relay().ready().await;
+    world.postgres.wait_confirmed().await;
+    application.batch_execute("COMMIT").await.unwrap();
+
+    world.assert_marked_and_delivered(10_000).await;
+    let largest = "SELECT max(marks) FROM statements";
+    assert_eq!(world.postgres.value::<i64>(largest).await, 4096);
+    let distinct = "(SELECT DISTINCT published_at FROM outbox) marks";
+    assert_eq!(world.rows(distinct).await, 10_000);
+}
+
+#[tokio::test]
 async fn a_row_that_is_not_yet_visible_is_marked_when_it_is() {
     let world = World::builder()
         .outbox(Outbox::marked())
