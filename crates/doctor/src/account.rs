@@ -1,6 +1,6 @@
 //! The NATS account and user: whether the stream can be created, and whether the relay may publish.
 
-use outbox_checkpoint::Bucket;
+use outbox_checkpoint::{Bucket, STREAM as BUCKET_STREAM};
 use outbox_fault::{Fault, Result};
 use outbox_pipeline::Config;
 use outbox_publisher::{Api, covers};
@@ -28,6 +28,7 @@ pub(crate) async fn check(
     notes: &mut Notes,
 ) -> Result<String> {
     let is_new = api.stream_info(&config.stream).await?.is_none();
+    let lacks_bucket = api.stream_info(BUCKET_STREAM).await?.is_none();
     let checks = async {
         if let Some(outbox) = outbox {
             check_permissions(config, api, outbox, notes).await?;
@@ -35,7 +36,7 @@ pub(crate) async fn check(
                 check_overlap(api, &outbox.router.subject_filter(), notes).await?;
             }
         }
-        check_limits(api, is_new, notes).await
+        check_limits(api, i64::from(is_new) + i64::from(lacks_bucket), notes).await
     };
     match checks.await {
         // The relay can do without these requests.
@@ -93,10 +94,22 @@ impl Permission {
     /// A fault if no subject of `filter` is allowed, and a warning if only some are.
     fn obstacle(&self, filter: &str) -> Option<Severity> {
         let whole = |rules: &[String]| rules.iter().any(|rule| covers(rule, filter));
-        let part = |rules: &[String]| rules.iter().any(|rule| covers(filter, rule));
+        let part = |rules: &[String]| rules.iter().any(|rule| overlap(filter, rule));
         let allowed = self.allow.is_empty() || whole(&self.allow);
         let never = whole(&self.deny) || !allowed && !part(&self.allow);
         (never || !allowed || part(&self.deny)).then_some(Severity::fault_if(never))
+    }
+}
+
+/// Whether some subject matches both.
+fn overlap(one: &str, other: &str) -> bool {
+    let (mut one, mut other) = (one.split('.'), other.split('.'));
+    loop {
+        match (one.next(), other.next()) {
+            (None, None) | (Some(">"), Some(_)) | (Some(_), Some(">")) => return true,
+            (Some(ours), Some(theirs)) if ours == theirs || ours == "*" || theirs == "*" => {}
+            _ => return false,
+        }
     }
 }
 
@@ -117,28 +130,28 @@ async fn check_overlap(api: &Api, subjects: &str, notes: &mut Notes) -> Result<(
     Ok(())
 }
 
-async fn check_limits(api: &Api, is_new: bool, notes: &mut Notes) -> Result<()> {
+async fn check_limits(api: &Api, new_streams: i64, notes: &mut Notes) -> Result<()> {
     let account: Value = api
         .call("to describe the account", "INFO", json!({}))
         .await?;
     let limits = &account["limits"];
-    let reached = |used: &str, limit: &str| {
+    let lacks_room = |used: &str, more: i64, limit: &str| {
         let limit = limits[limit].as_i64().filter(|&limit| limit > 0);
-        limit.is_some() && account[used].as_i64() >= limit
+        limit.is_some() && account[used].as_i64().map(|used| used + more) > limit
     };
     let raise =
         "Raise the account's JetStream limits, or free what `nats account info` shows as used.";
-    if reached("storage", "max_storage") {
+    if lacks_room("storage", 1, "max_storage") {
         notes.fault("stream_full", "the account's storage is used up", raise);
     }
-    if is_new && reached("streams", "max_streams") {
+    if new_streams > 0 && lacks_room("streams", new_streams, "max_streams") {
         notes.fault(
             "account_limit",
-            "the account may have no further stream",
+            "the account may have too few streams for the relay's and the checkpoint's bucket",
             raise,
         );
     }
-    if is_new && limits["max_bytes_required"] == true {
+    if new_streams > 0 && limits["max_bytes_required"] == true {
         notes.fault(
             "account_limit",
             "the account wants a size limit on each stream, and the relay sets none",
@@ -166,6 +179,9 @@ mod tests {
                 json!({ "deny": ["outbox.event.order"] }),
                 Some(Severity::Warning),
             ),
+            (json!({ "allow": ["*.*.order"] }), Some(Severity::Warning)),
+            (json!({ "deny": ["*.*.order"] }), Some(Severity::Warning)),
+            (json!({ "deny": ["outbox.*", "outbox.event.a.>"] }), None),
             (json!({ "allow": ["other.>"] }), Some(Severity::Fault)),
             (
                 json!({ "allow": [">"], "deny": ["outbox.>"] }),

@@ -50,9 +50,8 @@ pub(crate) async fn check(
         SlotState::At(_) => {
             let kept = check_retention(name, client, notes).await?;
             let used = match (relay, reader) {
-                (Some(_), _) => "a relay is running",
-                (None, None) => "no relay is reading it",
-                (None, Some(process)) => {
+                // A relay reads on the connection that has the lock. One that is kept out has it too at times.
+                (_, Some(process)) if reader != relay => {
                     let message = format!(
                         "process {process} reads slot {name}, and is no relay of this table"
                     );
@@ -63,10 +62,16 @@ pub(crate) async fn check(
                     );
                     "something else reads it"
                 }
+                (Some(_), _) => "a relay is running",
+                (None, _) => "no relay is reading it",
             };
             format!("{name} keeps {kept} of WAL; {used}")
         }
     })
+}
+
+pub(crate) fn drop_slot_sql(name: &str) -> String {
+    format!("SELECT pg_drop_replication_slot({});", literal(name))
 }
 
 async fn check_room(client: &Client, notes: &mut Notes) -> Result<()> {
@@ -118,10 +123,7 @@ async fn check_idle_slots(config: &Config, client: &Client, notes: &mut Notes) -
         notes.warn(
             "idle_slot",
             format!("nothing reads slot {name}, and it keeps WAL"),
-            format!(
-                "If it is abandoned, run `SELECT pg_drop_replication_slot({});`",
-                literal(name)
-            ),
+            format!("If it is abandoned, run `{}`", drop_slot_sql(name)),
         );
     }
     Ok(())

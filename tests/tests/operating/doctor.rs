@@ -1,4 +1,4 @@
-use outbox_tests::{Outbox, Shutdown, Workload, World};
+use outbox_tests::{Outbox, Shutdown, Workload, World, eventually};
 
 use crate::{Diagnosis, footprint, marked_world};
 
@@ -56,6 +56,26 @@ async fn a_relay_on_the_last_walsender_is_no_fault() {
 }
 
 #[tokio::test]
+async fn a_slot_that_another_reads_is_a_fault_also_while_our_relay_has_the_lock() {
+    let world = World::start().await;
+    let _reader = world.relay().ready().await;
+    world.postgres.wait_confirmed().await;
+    world.create(&Outbox::marked().named("other")).await;
+    let other = (world.relay()).args(["--table", "other", "--publication", "other"]);
+    let migration = "CREATE PUBLICATION other FOR TABLE other";
+    world.postgres.execute(migration).await;
+    let kept_out = other.start();
+    eventually("the second relay to be caught with its lock", async || {
+        kept_out.thaw();
+        world.wait_rows(LOCKS, 2).await;
+        kept_out.freeze();
+        world.rows(LOCKS).await == 2
+    })
+    .await;
+    Diagnosis::of(&other).await.faults(&["foreign_slot"]);
+}
+
+#[tokio::test]
 async fn with_one_server_down_it_checks_the_other() {
     let builder = World::builder().postgres(|postgres| postgres.setting("wal_level", "replica"));
     let mut world = builder.without_table().start().await;
@@ -110,6 +130,8 @@ async fn a_gap_that_the_relay_closes_unasked_is_a_warning() {
         .faults(&[])
         .warns(&["gap"]);
 }
+
+const LOCKS: &str = "pg_locks WHERE locktype = 'advisory'";
 
 /// The walsender of a relay that has exited takes a moment to go.
 const DROP_SLOT: &str = "DO $$ BEGIN

@@ -1,7 +1,9 @@
 use std::time::Duration;
 
-use async_nats::jetstream::stream::{Config, DiscardPolicy, PersistenceMode, RetentionPolicy};
-use outbox_tests::{Nats, Publishing, World};
+use async_nats::jetstream::stream::{
+    Config, DiscardPolicy, PersistenceMode, RetentionPolicy, StorageType,
+};
+use outbox_tests::{Nats, Publishing, RelayCommand, World};
 
 use crate::Diagnosis;
 
@@ -10,6 +12,11 @@ type Case = (
     &'static [&'static str],
     &'static [&'static str],
 );
+
+fn as_user(world: &World, name: &str) -> RelayCommand {
+    let url = format!("nats://{name}:pw@{}", world.nats.port());
+    world.relay().nats_url(&url)
+}
 
 #[tokio::test]
 async fn streams_that_lose_refuse_or_slow_down_events() {
@@ -91,6 +98,48 @@ async fn streams_that_lose_refuse_or_slow_down_events() {
         .update(|config| (config.max_messages, config.max_bytes) = (-1, bytes + 10))
         .await;
     Diagnosis::of(&world.relay()).await.faults(&["stream_full"]);
+    stream
+        .update(|config| config.max_bytes = 2 * bytes + 1)
+        .await;
+    let found = Diagnosis::of(&world.relay()).await;
+    found.faults(&[]).warns(&["stream_full"]);
+
+    stream
+        .update(|config| (config.max_bytes, config.sealed) = (-1, true))
+        .await;
+    Diagnosis::of(&world.relay()).await.faults(&["sealed"]);
+}
+
+#[tokio::test]
+async fn a_bucket_that_forgets_checkpoints() {
+    let world = World::start().await;
+    let forgetful = |config: &mut Config| {
+        config.subjects = vec!["$KV.outbox_relay.>".into()];
+        (config.storage, config.max_age) = (StorageType::Memory, Duration::from_secs(600));
+    };
+    world
+        .nats
+        .stream("KV_outbox_relay")
+        .await
+        .create(forgetful)
+        .await;
+    let found = Diagnosis::of(&world.relay()).await;
+    found.faults(&["memory_storage"]).warns(&["max_age"]);
+}
+
+#[tokio::test]
+async fn an_account_needs_room_for_the_stream_and_the_bucket() {
+    let accounts = "accounts {
+        one { jetstream { max_streams: 1 }, users: [{ user: one, password: pw }] }
+        two { jetstream { max_streams: 2 }, users: [{ user: two, password: pw }] } }";
+    let world = World::builder().nats(|nats| nats.config(accounts));
+    let world = world.start().await;
+    let found = Diagnosis::of(&as_user(&world, "one")).await;
+    found.faults(&["account_limit"]);
+    let roomy = as_user(&world, "two");
+    Diagnosis::of(&roomy).await.faults(&[]);
+    let _relay = roomy.ready().await;
+    Diagnosis::of(&roomy).await.faults(&[]);
 }
 
 #[tokio::test]
@@ -120,14 +169,9 @@ async fn permissions_and_account_limits() {
         .nats(|nats| nats.config(accounts))
         .start()
         .await;
-    let user = |name| {
-        world
-            .relay()
-            .nats_url(&format!("nats://{name}:pw@{}", world.nats.port()))
-    };
-    let found = Diagnosis::of(&user("mute")).await;
+    let found = Diagnosis::of(&as_user(&world, "mute")).await;
     found.faults(&["account_limit", "nats_permission", "nats_permission"]);
-    Diagnosis::of(&user("blind"))
+    Diagnosis::of(&as_user(&world, "blind"))
         .await
         .faults(&[])
         .warns(&["unchecked"]);

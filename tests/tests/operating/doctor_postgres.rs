@@ -162,3 +162,57 @@ async fn a_standby_that_postgres_waits_for_in_vain() {
     let found = Diagnosis::of(&world.relay()).await;
     found.faults(&["standby_absent"]).warns(&["slot_timeout"]);
 }
+
+#[tokio::test]
+async fn a_slot_that_a_failover_would_lose() {
+    let builder = World::builder().postgres(|postgres| postgres.major(18));
+    let world = builder.start().await;
+    for sql in [
+        "CREATE PUBLICATION outbox_relay FOR TABLE outbox",
+        "SELECT pg_create_logical_replication_slot('outbox_relay', 'pgoutput')",
+        "SELECT pg_create_physical_replication_slot('standby')",
+    ] {
+        world.postgres.execute(sql).await;
+    }
+    let output = world.relay().output(&["doctor"]).await.assert_code(0);
+    output.assert_says("warning failover: the slot is no failover slot");
+}
+
+#[tokio::test]
+async fn each_source_has_its_own_risks() {
+    let world = marked_world().await;
+    let hasty = "ALTER DATABASE postgres SET synchronous_commit = off";
+    world.postgres.execute(hasty).await;
+    let poller = world.relay().args(["--source", "poll"]);
+    Diagnosis::of(&poller).await.warns(&["asynchronous_commit"]);
+
+    let with_messages = world.relay().args(["--message-prefix", "outbox"]);
+    let found = Diagnosis::of(&with_messages).await;
+    assert!(!found.reasons("warning").contains(&"asynchronous_commit"));
+    found.warns(&["forgeable_messages"]);
+
+    let create = "CREATE DATABASE bytes ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0";
+    world.postgres.execute(create).await;
+    let url = format!("{}?dbname=bytes", world.postgres.url());
+    let found = Diagnosis::of(&world.relay().database_url(&url)).await;
+    found.warns(&["sql_ascii"]);
+}
+
+#[tokio::test]
+async fn a_dead_letter_table_that_the_role_may_not_use() {
+    let world = World::builder().without_table().start().await;
+    let migration = world.relay().output(&["init", "--print"]).await.stdout;
+    let role =
+        "CREATE USER relay REPLICATION PASSWORD 'pw'; GRANT SELECT, UPDATE ON outbox TO relay";
+    world.postgres.execute(migration + role).await;
+    let url = world.postgres.url_as("relay", "pw");
+    let (relay, unwritable) = (world.relay().database_url(&url), ["dead_letter_unwritable"]);
+    Diagnosis::of(&relay).await.faults(&unwritable);
+
+    let reading = "GRANT SELECT ON outbox_relay_dead_letters TO relay";
+    world.postgres.execute(reading).await;
+    let found = Diagnosis::of(&relay).await.faults(&[]).warns(&unwritable);
+    found.follow(&world, &unwritable).await;
+    let found = Diagnosis::of(&relay).await;
+    assert!(!found.reasons("warning").contains(&unwritable[0]));
+}
