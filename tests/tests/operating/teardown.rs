@@ -1,4 +1,4 @@
-use outbox_tests::{Nats, Output, RelayCommand, World, eventually};
+use outbox_tests::{Nats, Outbox, Output, RelayCommand, World, eventually};
 use serde_json::json;
 
 use crate::{footprint, marked_world};
@@ -171,4 +171,66 @@ async fn mistaken_settings_remove_nothing_and_a_dropped_table_is_no_obstacle() {
         .assert_says("events in the slot: unknown");
     assert_eq!(slots_and_publications(&world).await, [""; 0]);
     assert!(!has_checkpoint(&world.nats).await);
+}
+
+#[tokio::test]
+async fn a_slot_that_may_be_another_outboxs_stays() {
+    let world = World::start().await;
+    // As a migration makes it, so that it bears no outbox's name.
+    let migration = "CREATE PUBLICATION outbox_relay FOR TABLE outbox";
+    world.postgres.execute(migration).await;
+    set_up(&world, &world.relay()).await;
+    world.create(&Outbox::marked().named("other")).await;
+    let other = world.relay().args(["--table", "other"]);
+    let slot_forgotten = other.clone().args(["--publication", "other"]);
+    set_up(&world, &slot_forgotten.clone().args(["--slot", "other"])).await;
+    let before = slots_and_publications(&world).await;
+
+    let misspelt = world.relay().args(["--table", "outbx"]);
+    for mistaken in [&misspelt, &slot_forgotten] {
+        let output = tear_down(mistaken).await.assert_code(1);
+        output.assert_says("may be another reader's");
+    }
+    let output = tear_down(&slot_forgotten.args(["--slot", "othr"])).await;
+    output.assert_code(0).assert_says("check --slot");
+
+    let poller = other.args(["--source", "poll", "--existing", "all"]);
+    set_up(&world, &poller).await;
+    let output = tear_down(&poller).await.assert_code(0);
+    output.assert_says("remove  checkpoint");
+    assert_eq!(slots_and_publications(&world).await, before);
+}
+
+#[tokio::test]
+async fn a_poller_goes_and_leaves_another_outboxs_publication() {
+    let world = World::start().await;
+    set_up(&world, &world.relay()).await;
+    world.create(&Outbox::marked().named("other")).await;
+    let poller = world.relay().args(["--table", "other", "--source", "poll"]);
+    set_up(&world, &poller).await;
+    let output = poller.output(&["teardown", "-y", "--json"]).await;
+    let report = output.assert_code(0).json();
+    let actions = ["slot", "publication", "checkpoint"].map(|part| report[part]["action"].clone());
+    assert_eq!(actions, ["keep", "keep", "remove"]);
+
+    let comment = r"COMMENT ON PUBLICATION outbox_relay IS E'Read by outbox-relay as \x1b[2J'";
+    world.postgres.execute(comment).await;
+    let output = tear_down(&poller).await.assert_code(1);
+    output.assert_says(r"another outbox, \u{1b}[2J");
+}
+
+#[tokio::test]
+async fn neither_a_wiped_nats_nor_a_count_that_hangs_is_an_obstacle() {
+    let mut world = World::start().await;
+    set_up(&world, &world.relay()).await;
+    world.nats.wipe().await;
+    let tables = world.relay().output(&["init", "--print"]).await.stdout;
+    let letters = tables.find("-- For events").expect("the dead-letter table");
+    world.postgres.execute(&tables[letters..]).await;
+    let migration = world.postgres.session().await;
+    let lock = "BEGIN; LOCK outbox_relay_dead_letters";
+    migration.batch_execute(lock).await.unwrap();
+    let output = tear_down(&world.relay()).await.assert_code(0);
+    output.assert_says("events behind them: unknown");
+    assert_eq!(slots_and_publications(&world).await, [""; 0]);
 }

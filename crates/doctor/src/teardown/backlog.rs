@@ -7,6 +7,9 @@ use serde::Serialize;
 
 use super::Teardown;
 
+/// Counting decodes all the WAL that the slot keeps, into temporary files on a disk that may be nearly full.
+const GIVE_UP_COUNTING: &str = "SET statement_timeout = '10s'";
+
 /// `None` is unknown. One event can count in each figure.
 #[derive(Debug, Default, Serialize)]
 pub struct Backlog {
@@ -20,15 +23,18 @@ pub struct Backlog {
 
 impl Teardown<'_> {
     /// A broken set-up is a common reason to tear down, so what cannot be counted is no obstacle.
-    pub(super) async fn backlog(&self) -> Backlog {
+    pub(super) async fn backlog(&self) -> Result<Backlog> {
         let Some(outbox) = &self.outbox else {
-            return Backlog::default();
+            return Ok(Backlog::default());
         };
-        Backlog {
+        self.client.batch_execute(GIVE_UP_COUNTING).await?;
+        let backlog = Backlog {
             in_slot: self.events_in_slot(outbox).await.ok(),
             in_table: self.waiting_rows(outbox).await.ok().flatten(),
             dead_letters: self.letters(outbox).await.ok(),
-        }
+        };
+        self.client.batch_execute("RESET statement_timeout").await?;
+        Ok(backlog)
     }
 
     async fn events_in_slot(&self, outbox: &Outbox) -> Result<u64> {

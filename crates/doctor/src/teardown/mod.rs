@@ -1,6 +1,7 @@
 //! Removes the slot, the publication and the checkpoint. The table, its dead letters and the stream stay.
 
 mod backlog;
+mod evidence;
 mod plan;
 
 use std::time::Duration;
@@ -18,6 +19,7 @@ pub use backlog::Backlog;
 pub use plan::{Action, Part, Plan};
 
 use crate::lock;
+use crate::slot::drop_slot_sql;
 
 /// A blocked relay holds the lock only for moments. This outlasts its usual pause between two tries.
 const WATCH_FOR_RELAYS: Duration = Duration::from_secs(4);
@@ -36,8 +38,16 @@ pub enum Error {
     )]
     OtherOutbox(String, String),
     #[error(
-        "{} Nothing was removed. To free the WAL without NATS, run `SELECT pg_drop_replication_slot('{slot}');`",
-        fault.problem()
+        "this NATS has no checkpoint of outbox {outbox} for slot {slot}, so the slot may be another \
+         reader's. Nothing was removed. Check --table, --name, --slot and --nats-url. If they are right, \
+         run `{}` and then this command again.",
+        drop_slot_sql(slot)
+    )]
+    UnprovenSlot { slot: String, outbox: String },
+    #[error(
+        "{} Nothing was removed. To free the WAL without NATS, run `{}`",
+        fault.problem(),
+        drop_slot_sql(slot)
     )]
     Nats { fault: Box<Fault>, slot: String },
     #[error("{}", .0.problem())]
@@ -142,15 +152,12 @@ impl<'a> Teardown<'a> {
     pub async fn carry_out(&self, plan: &Plan) -> Result<(), Error> {
         self.require_no_reader(Duration::ZERO).await?;
         if plan.slot.action == Action::Remove {
-            let (drop, slot) = (
-                "SELECT pg_drop_replication_slot($1::text::name)",
-                &self.config.slot,
-            );
+            let drop = drop_slot_sql(&self.config.slot);
             let grant = format!(
                 "ALTER ROLE {} REPLICATION;",
                 identifier(self.config.postgres.user())
             );
-            let dropped = self.client.execute(drop, &[slot]).await;
+            let dropped = self.client.batch_execute(&drop).await;
             dropped.map_err(|error| Fault::from(error).needing("drop the slot", grant))?;
         }
         if plan.publication.action == Action::Remove {
