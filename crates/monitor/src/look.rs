@@ -7,19 +7,20 @@ use std::time::Duration;
 use axum::body::{Body, to_bytes};
 use hyper::Request;
 use hyper_util::rt::TokioIo;
-use outbox_checkpoint::{Bucket, Store};
-use outbox_fault::Fault;
+use outbox_checkpoint::Record;
 use outbox_pipeline::Config;
 use tokio::net::TcpStream;
 
-use crate::sample::{NatsSampler, PostgresSampler, promptly};
-use crate::status::{Database, Health, Identity, SlotState, Status};
-use crate::verdict::problem;
+use crate::sample::{NatsSampler, PostgresSampler, marks_decide};
+use crate::status::{Database, Identity, SlotState, Status};
+use crate::verdict;
 
 const RELAY_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 /// A relay that delivers writes its checkpoint every second.
 const CHECKPOINT_FRESH_MICROS: i64 = 3_000_000;
+/// Slow marks can hold a checkpoint up, but not for this long.
+const CHECKPOINT_OVERDUE_MICROS: i64 = 60_000_000;
 
 /// Samples both servers, and adds what a relay of the same outbox says at `listen`.
 pub async fn look(config: &Config, listen: SocketAddr) -> Status {
@@ -27,6 +28,12 @@ pub async fn look(config: &Config, listen: SocketAddr) -> Status {
     let answer = tokio::time::timeout(RELAY_TIMEOUT, ask(listen));
     let (mut database, broker, answer) =
         tokio::join!(postgres.sample(|| None), nats.sample(), answer);
+    let record = nats.record(database.name.as_deref()).await;
+    let counted_rows = database.unpublished_rows.is_some();
+    if counted_rows && matches!(&record, Some(Some(record)) if !marks_decide(record)) {
+        postgres.marks_decide = false;
+        database = postgres.sample(|| None).await;
+    }
     let outbox = Identity::from(config);
     let theirs = answer.ok().and_then(Result::ok);
     if let Some(theirs) = theirs.filter(|theirs| is_same(theirs, &outbox, &database)) {
@@ -35,7 +42,7 @@ pub async fn look(config: &Config, listen: SocketAddr) -> Status {
     }
     let mut status = Status::new(outbox, None, database, broker);
     if status.problem.is_none() {
-        explain_silence(&mut status, &nats, listen).await;
+        explain_silence(&mut status, record, listen);
     }
     status
 }
@@ -92,27 +99,28 @@ fn adopt(ours: &mut Database, status: &Status) {
     }
 }
 
-async fn explain_silence(status: &mut Status, nats: &NatsSampler<'_>, listen: SocketAddr) {
-    let delivered = match &status.database.slot {
-        Some(slot) => slot.state == SlotState::Active,
-        None => has_fresh_checkpoint(status, nats).await.unwrap_or(false),
-    };
-    if delivered {
-        status.health = Health::Ok;
-        status.summary =
-            "A relay elsewhere has this outbox: name it with --listen for its state.".into();
+fn explain_silence(status: &mut Status, record: Option<Option<Record>>, listen: SocketAddr) {
+    if is_delivered(&status.database, record) {
+        (status.health, status.summary, status.problem) = verdict::of_relay_elsewhere(status);
     } else {
         let message = format!("no relay of this outbox answers at {listen}");
         let remedy = "Start one with `outbox-relay run`, or name its address with --listen.";
-        status.problem = problem("relay_down", message, remedy);
+        status.problem = verdict::problem("relay_down", message, remedy);
     }
 }
 
-async fn has_fresh_checkpoint(status: &Status, nats: &NatsSampler<'_>) -> Option<bool> {
-    let Database {
-        name, sampled_at, ..
-    } = &status.database;
-    let bucket = Bucket::new(nats.api.clone()?, name.as_ref()?, &status.outbox.slot);
-    let record = promptly(Fault::NatsAway, bucket.load()).await.ok()??;
-    Some((*sampled_at)?.as_microsecond() - record.saved_at < CHECKPOINT_FRESH_MICROS)
+/// The slot alone does not tell: its reader may be no relay of this outbox, and a table read leaves it idle.
+fn is_delivered(database: &Database, record: Option<Option<Record>>) -> bool {
+    let slot_is_read = (database.slot.as_ref()).map(|slot| slot.state == SlotState::Active);
+    let Some(record) = record else {
+        return slot_is_read == Some(true);
+    };
+    record.is_some_and(|record| {
+        let age_micros = database.now_micros - record.saved_at;
+        match slot_is_read {
+            Some(true) => age_micros < CHECKPOINT_OVERDUE_MICROS,
+            Some(false) if record.table_read.is_none() => false,
+            _ => age_micros < CHECKPOINT_FRESH_MICROS,
+        }
+    })
 }

@@ -89,6 +89,9 @@ impl From<&Config> for Identity {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Database {
     pub sampled_at: Option<Timestamp>,
+    /// By Postgres's own clock, which the checkpoint's times are from.
+    #[serde(skip)]
+    pub(crate) now_micros: i64,
     pub postgres_problem: Option<Problem>,
     pub system_id: Option<String>,
     /// The outbox's name.

@@ -30,6 +30,16 @@ pub(crate) fn of(status: &Status) -> Verdict {
     })
 }
 
+/// For a relay that does not answer us, and shows only in the two servers.
+pub(crate) fn of_relay_elsewhere(status: &Status) -> Verdict {
+    let summary = "A relay elsewhere has this outbox: name it with --listen for its state.";
+    late(status, "A relay elsewhere has this outbox, and is").unwrap_or((
+        Health::Ok,
+        summary.into(),
+        None,
+    ))
+}
+
 pub(crate) fn problem(reason: &str, message: String, remedy: &str) -> Option<Problem> {
     Some(Problem {
         reason: reason.into(),
@@ -128,6 +138,10 @@ fn behind(status: &Status) -> Option<Verdict> {
         );
         return Some((Health::Warning, summary, None));
     }
+    late(status, lead)
+}
+
+fn late(status: &Status, lead: &str) -> Option<Verdict> {
     let age = status.database.oldest_unpublished_age_seconds;
     let lag = status
         .database

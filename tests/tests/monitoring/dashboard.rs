@@ -1,6 +1,6 @@
 //! The dashboard in a browser. One browser takes it through every state, as starting one is slow.
 
-use outbox_tests::{Outbox, PASSWORD, Relay, Workload, World};
+use outbox_tests::{Outbox, PASSWORD, Relay, Workload, World, eventually};
 use serde_json::json;
 
 use crate::browser::{Browser, DESKTOP};
@@ -34,7 +34,7 @@ async fn healthy(browser: &Browser, relay: &Relay) {
     browser.wait_text("#stream", "billing").await;
     browser.wait_text("#retained", "of 64 MiB").await;
     let lines = "document.querySelectorAll('.chart:has(path.line)').length";
-    assert_eq!(browser.eval(lines).await, 5);
+    eventually("five lines", async || browser.eval(lines).await == 5).await;
 
     let origins =
         "[...new Set(performance.getEntriesByType('resource').map(r => new URL(r.name).host))]";

@@ -2,7 +2,7 @@
 
 use outbox_tests::{Outbox, Shutdown, World};
 
-use crate::{age, insert_poison, status_when, world_with};
+use crate::{age, insert_poison, status_json, status_when, world_with};
 
 async fn rows_read_by_status(world: &World, table: &str) -> (serde_json::Value, u64) {
     let before = world.tuples_read(table).await;
@@ -58,12 +58,7 @@ async fn an_applications_lock_is_not_waited_for() {
     world.run_relay_once().await;
     let migration = world.postgres.session().await;
     migration.batch_execute("BEGIN; LOCK outbox").await.unwrap();
-    let status = world
-        .relay()
-        .output(&["status", "--json"])
-        .await
-        .assert_code(0)
-        .json();
+    let status = status_json(&world, 0).await;
     assert!(status["slot"]["lag_bytes"].is_u64());
     assert!(status["table"]["size_bytes"].is_null() && status["postgres_problem"].is_null());
 }

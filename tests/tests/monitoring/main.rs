@@ -16,6 +16,12 @@ async fn status_when(relay: &Relay, what: &str, check: impl Fn(&Value) -> bool) 
     eventually_some(what, async || status().await.filter(&check)).await
 }
 
+/// What `status --json` prints where no relay answers it. It must exit with `code`.
+async fn status_json(world: &World, code: i32) -> Value {
+    let output = world.relay().output(&["status", "--json"]).await;
+    output.assert_code(code).json()
+}
+
 /// The value of `outbox_relay_<name>`.
 async fn metric(relay: &Relay, name: &str) -> Option<f64> {
     let (text, prefix) = (
@@ -43,16 +49,5 @@ async fn insert_poison(world: &World, key: &str) {
 }
 
 async fn add_consumer(world: &World, name: &str) {
-    let stream = world
-        .nats
-        .jetstream()
-        .await
-        .get_stream("OUTBOX")
-        .await
-        .unwrap();
-    let config = async_nats::jetstream::consumer::pull::Config {
-        durable_name: Some(name.into()),
-        ..Default::default()
-    };
-    stream.create_consumer(config).await.unwrap();
+    world.nats.durable(name, |_| {}).await;
 }

@@ -3,32 +3,27 @@
 use outbox_tests::{Outbox, Output, Relay, RelayCommand, Shutdown, World};
 use serde_json::json;
 
-use crate::{add_consumer, age, insert_poison, metric, status_when, world_with};
+use crate::{add_consumer, age, insert_poison, metric, status_json, status_when, world_with};
 
 async fn status_beside(command: RelayCommand, relay: &Relay) -> Output {
     let command = command.args(["--listen", &relay.port().to_string()]);
     command.output(&["status", "--json"]).await
 }
 
+async fn assert_status_says(world: &World, code: i32, words: &str) {
+    let output = world.relay().output(&["status"]).await;
+    output.assert_code(code).assert_says(words);
+}
+
 #[tokio::test]
 async fn works_with_no_relay_running() {
     let world = World::start().await;
-    world
-        .relay()
-        .output(&["status"])
-        .await
-        .assert_code(1)
-        .assert_says("does not exist");
+    assert_status_says(&world, 1, "does not exist").await;
     world.run_relay_once().await;
     world.insert(100, 5).await;
     let least_lag = world.postgres.wal_position().await - world.postgres.confirmed_position().await;
 
-    let status = world
-        .relay()
-        .output(&["status", "--json"])
-        .await
-        .assert_code(0)
-        .json();
+    let status = status_json(&world, 0).await;
     assert!(status["slot"]["lag_bytes"].as_i64().unwrap() >= least_lag.max(1));
     assert_eq!(status["state"], "unknown");
     assert_eq!(status["problem"]["reason"], "relay_down");
@@ -56,16 +51,13 @@ async fn takes_the_state_only_from_a_relay_of_the_same_outbox() {
     assert_eq!([&status["state"], &status["health"]], ["delivering", "ok"]);
     assert_eq!(status["stream"]["consumers"][0]["backlog"], 7);
     let other = world.relay().args(["--table", "other"]);
+    let status = status_beside(other, &relay).await.json();
     assert_eq!(
-        status_beside(other, &relay).await.json()["state"],
-        "unknown"
+        [&status["state"], &status["problem"]["reason"]],
+        ["unknown", "relay_down"],
+        "though a slot of its name is being read"
     );
-    world
-        .relay()
-        .output(&["status"])
-        .await
-        .assert_code(0)
-        .assert_says("A relay elsewhere");
+    assert_status_says(&world, 0, "A relay elsewhere").await;
 }
 
 #[tokio::test]
@@ -80,6 +72,39 @@ async fn a_polling_relay_has_no_slot_and_is_found_by_its_checkpoint() {
         .await
         .assert_code(0)
         .assert_says("A relay elsewhere");
+}
+
+const AN_HOUR_OLD: &str = "INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload, created_at)
+                           VALUES ('order', 'a0', 'order.created', '{}', now() - interval '1 hour')";
+
+#[tokio::test]
+async fn a_relay_elsewhere_that_is_behind_is_a_warning() {
+    let world = world_with(Outbox::marked()).await;
+    let relay = world.relay().ready().await;
+    world.postgres.wait_confirmed().await;
+    relay.freeze();
+    world.postgres.execute(AN_HOUR_OLD).await;
+    let status = status_json(&world, 0).await;
+    assert_eq!(
+        [&status["health"], &status["problem"]["reason"]],
+        ["warning", "slot_lag"]
+    );
+}
+
+#[tokio::test]
+async fn rows_that_a_first_run_passed_over_are_not_waiting() {
+    let world = world_with(Outbox::marked()).await;
+    world.postgres.execute(AN_HOUR_OLD).await;
+    let relay = world.relay().args(["--existing", "none"]).ready().await;
+    let is_idle = |status: &serde_json::Value| {
+        assert!(age(status) < Some(60.0), "{status}");
+        age(status) == Some(0.0) && status["table"]["growth_bytes_per_second"].is_number()
+    };
+    let status = status_when(&relay, "several samples", is_idle).await;
+    assert_eq!(status["health"], "ok");
+    let status = status_json(&world, 0).await;
+    assert_eq!(status["health"], "ok");
+    assert!(status["unpublished_rows"].is_null());
 }
 
 async fn an_outage_shows_in_lag_and_age(outbox: Outbox) {
@@ -138,12 +163,7 @@ async fn figures_are_unknown_while_postgres_is_down() {
     ] {
         assert_eq!(metric(&relay, name).await, None, "{name}");
     }
-    world
-        .relay()
-        .output(&["status"])
-        .await
-        .assert_code(1)
-        .assert_says("Postgres is not available");
+    assert_status_says(&world, 1, "Postgres is not available").await;
 }
 
 #[tokio::test]
@@ -158,12 +178,7 @@ async fn an_invalidated_slot_is_never_zero_lag() {
             .execute("SELECT pg_switch_wal(); CHECKPOINT")
             .await;
     }
-    let status = world
-        .relay()
-        .output(&["status", "--json"])
-        .await
-        .assert_code(1)
-        .json();
+    let status = status_json(&world, 1).await;
     assert_eq!(status["slot"]["state"], "invalidated");
 
     let relay = world.relay().start();
@@ -184,19 +199,19 @@ async fn an_invalidated_slot_is_never_zero_lag() {
 async fn dead_letters_count_as_unpublished_until_discarded() {
     let world = world_with(Outbox::marked()).await;
     let relay = world.relay().ready().await;
-    insert_poison(&world, "a0").await;
-    world.insert(3, 1).await;
+    let key = "a\u{9b}2J";
+    insert_poison(&world, key).await;
+    for _ in 0..3 {
+        world.insert_one(key, "{}").await;
+    }
     let status = status_when(&relay, "parked events", |status| {
         status["dead_letters"]["parked_events"]["count"] == 3 && age(status) > Some(1.0)
     });
     let status = status.await;
     assert_eq!(metric(&relay, "dead_letters").await, Some(1.0));
-    world
-        .relay()
-        .output(&["status"])
-        .await
-        .assert_code(1)
-        .assert_says("dead-letters list");
+    assert_status_says(&world, 1, "dead-letters list").await;
+    let printed = world.relay().output(&["status", "--json"]).await;
+    printed.assert_says(r"a\u009b2J");
 
     let id = status["dead_letters"]["oldest"][0]["event_id"]
         .as_str()

@@ -1,7 +1,8 @@
-//! The stream and its consumers.
+//! The stream, its consumers and the checkpoint.
 
 use std::cmp::Reverse;
 
+use outbox_checkpoint::{Bucket, Record, STREAM as BUCKET_STREAM};
 use outbox_fault::{Fault, Result};
 use outbox_pipeline::Config;
 use outbox_publisher::Api;
@@ -18,7 +19,7 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_secs(300);
 
 pub(crate) struct NatsSampler<'a> {
     config: &'a Config,
-    pub api: Option<Api>,
+    api: Option<Api>,
     denied_at: Option<Instant>,
 }
 
@@ -37,6 +38,21 @@ impl<'a> NatsSampler<'a> {
             nats_problem: stream.as_ref().err().map(|fault| fault.problem().into()),
             stream: stream.ok().flatten(),
         }
+    }
+
+    /// Call this after a sample. `None` if it is unknown whether the outbox of this name has a record.
+    pub async fn record(&self, name: Option<&str>) -> Option<Option<Record>> {
+        let api = self.api.as_ref()?;
+        // A bucket's own `load` cannot run in a spawned task.
+        let subject = Bucket::new(api.clone(), name?, &self.config.slot).subject;
+        let entry = api.message(BUCKET_STREAM, json!({ "last_by_subj": subject }));
+        let entry = known(promptly(Fault::NatsAway, entry).await)?;
+        let entry = entry.filter(|entry| !entry.body.is_empty());
+        known(
+            entry
+                .map(|entry| Record::from_bytes(&entry.body))
+                .transpose(),
+        )
     }
 
     async fn stream(&mut self) -> Result<Option<Stream>> {

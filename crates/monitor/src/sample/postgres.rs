@@ -28,6 +28,8 @@ struct Session {
 
 pub(crate) struct PostgresSampler<'a> {
     config: &'a Config,
+    /// Otherwise the table is not asked which rows wait.
+    pub marks_decide: bool,
     session: Option<Session>,
     /// Kept between sessions, since a lock on the table keeps it from being looked up.
     outbox: Option<Outbox>,
@@ -41,6 +43,7 @@ impl<'a> PostgresSampler<'a> {
     pub fn new(config: &'a Config) -> Self {
         Self {
             config,
+            marks_decide: true,
             session: None,
             outbox: None,
             table_fault: None,
@@ -104,6 +107,7 @@ impl<'a> PostgresSampler<'a> {
         let mut server = Server::read(&session.client).await?;
         let relay = relay();
         let slot = (self.config.source == SourceKind::Wal).then_some(self.config.slot.as_str());
+        sample.now_micros = server.now_micros;
         sample.system_id = session.system_id.clone();
         sample.slot = slot.map(|name| server.slot(name));
         if let Some(slot) = &mut sample.slot {
@@ -148,7 +152,7 @@ impl<'a> PostgresSampler<'a> {
         // While a backlog drains, the index on waiting rows is mostly dead entries, and the relay knows best.
         let draining = relay.is_some_and(|relay| relay.ready)
             && unacked.is_some_and(|since| server.now_micros - since > DRAINING_AFTER_MICROS);
-        let rows = match waiting_sql.filter(|_| !draining) {
+        let rows = match waiting_sql.filter(|_| self.marks_decide && !draining) {
             Some(sql) => known(table::waiting(client, &sql).await),
             None => None,
         };
