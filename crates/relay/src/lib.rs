@@ -23,7 +23,7 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     match settings.log_format {
-        LogFormat::Text => eprintln!("error: {failure}"),
+        LogFormat::Text => eprintln!("error: {}", terminal::printable(&failure.to_string())),
         LogFormat::Json => tracing::error!("{failure}"),
     }
     failure.exit_code()

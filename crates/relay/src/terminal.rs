@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 pub(crate) use outbox_inspect::printable;
+use outbox_inspect::printable_json;
 use serde::Serialize;
 
 use crate::Failure;
@@ -27,26 +28,26 @@ pub(crate) fn unless_reader_left(written: io::Result<()>) -> Result<(), Failure>
 }
 
 pub(crate) fn print_json(value: &impl Serialize) -> Result<(), Failure> {
-    print_line(&serde_json::to_string_pretty(value).map_err(Failure::failed)?)
+    print_line(&printable_json(value))
 }
 
 pub(crate) fn print_report(report: &(impl Serialize + Display), json: bool) -> Result<(), Failure> {
     match json {
-        true => print_line(&outbox_inspect::printable_json(report)),
+        true => print_json(report),
         false => print_line(&report.to_string()),
     }
 }
 
 /// Fails unless `yes` was given, or the answer on standard input is yes.
-pub(crate) fn confirm(question: &str, yes: bool) -> Result<(), Failure> {
+pub(crate) async fn confirm(question: &str, yes: bool) -> Result<(), Failure> {
     if yes {
         return Ok(());
     }
     eprint!("{question} [y/N] ");
-    let mut answer = String::new();
-    io::stdin()
-        .read_line(&mut answer)
-        .map_err(Failure::failed)?;
+    // On another thread, since the connections must go on answering pings while the user thinks.
+    let line = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose());
+    let line = line.await.map_err(Failure::failed)?;
+    let answer = line.map_err(Failure::failed)?.unwrap_or_default();
     match answer.trim().to_lowercase().as_str() {
         "y" | "yes" => Ok(()),
         _ => Err(Failure::failed(

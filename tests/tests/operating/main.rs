@@ -8,6 +8,7 @@ mod doctor_nats;
 mod doctor_postgres;
 mod least_privileges;
 mod packaging;
+mod questions;
 mod secrets;
 mod teardown;
 

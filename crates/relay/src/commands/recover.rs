@@ -1,10 +1,10 @@
 use clap::Args;
-use outbox_fault::{Fault, GapCause};
+use outbox_fault::{Fault, GapCause, Problem};
 use outbox_pipeline::recover::{Finding, Recovery, examine};
 use outbox_pipeline::rules::Consent;
 use serde::Serialize;
 
-use crate::terminal::{confirm, print_json, print_line};
+use crate::terminal::{confirm, print_json, print_line, printable};
 use crate::{Failure, Settings};
 
 #[derive(Debug, Args)]
@@ -17,7 +17,7 @@ pub struct Recover {
     #[arg(long)]
     skip: bool,
     /// Do not ask
-    #[arg(long)]
+    #[arg(long, short)]
     yes: bool,
     /// Print the report as JSON
     #[arg(long)]
@@ -53,7 +53,7 @@ impl Recover {
             true if !self.yes => eprintln!("{}", self.explain(&recovery)),
             true => {}
         }
-        let outcome = match confirm(question, self.yes) {
+        let outcome = match confirm(question, self.yes).await {
             Ok(()) => recovery.decide(&config).await.map_err(not_written),
             declined => declined,
         };
@@ -84,14 +84,16 @@ impl Recover {
 
     fn explain(&self, recovery: &Recovery) -> String {
         let Recovery { fault, rows, .. } = recovery;
+        let Problem {
+            reason, message, ..
+        } = fault.problem();
         let mut lines = vec![
-            format!("Blocked ({}): {fault}.\n", fault.problem().reason),
+            format!("Blocked ({reason}): {}.\n", printable(&message)),
             format!("Rows that the stream lacks: {}", rows.missing),
         ];
         if rows.missing > 0 {
-            let ids = rows.first_missing_ids.iter();
-            let ids: Vec<_> = ids.map(|id| id.escape_debug().to_string()).collect();
-            lines.push(format!("  beginning with {}", ids.join(", ")));
+            let ids = printable(&rows.first_missing_ids.join(", "));
+            lines.push(format!("  beginning with {ids}"));
         }
         lines.push(format!(
             "Rows that it holds, which are passed over: {}\n",
@@ -100,7 +102,7 @@ impl Recover {
         if self.skip {
             lines.push(
                 "With --skip the missing rows stay unpublished, unless the slot still has them. Where \
-                 the slot must be made anew, so does every event committed until a relay has made it."
+                 the slot must be made anew, so does every event committed before this command ends."
                     .into(),
             );
         } else {

@@ -55,7 +55,7 @@ impl Replay {
         let plan = inspector.plan_replay(scope, &mut stages()).await?;
         eprintln!("{plan}");
         if plan.events() > 0 {
-            confirm("Send them?", self.yes)?;
+            confirm("Send them?", self.yes).await?;
         }
         let replayed = plan.send(&mut stages()).await?;
         print_report(&replayed, self.json)?;

@@ -14,7 +14,7 @@ Examples:
   outbox-relay teardown --yes")]
 pub struct Teardown {
     /// Do not ask
-    #[arg(long)]
+    #[arg(long, short)]
     yes: bool,
     /// Print the report as JSON
     #[arg(long)]
@@ -41,10 +41,7 @@ impl Teardown {
         } else if has_work && !self.yes {
             eprintln!("{}", explain(&plan));
         }
-        // The connections must go on answering pings while the user thinks.
-        let agreed = self.yes || !has_work;
-        let answer = tokio::task::spawn_blocking(move || confirm("Remove them?", agreed));
-        let outcome = match answer.await.map_err(Failure::failed)? {
+        let outcome = match confirm("Remove them?", self.yes || !has_work).await {
             Ok(()) => teardown.carry_out(&plan).await.map_err(Failure::failed),
             declined => declined,
         };

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use clap::Args;
-use outbox_inspect::printable_json;
 use outbox_table::{Decision, LetterSummary, Which};
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
@@ -12,7 +11,7 @@ use super::Desk;
 use super::view::table;
 use crate::Failure;
 use crate::settings::duration;
-use crate::terminal::{confirm, print_line};
+use crate::terminal::{confirm, print_json, print_line};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const LISTED_LETTERS: u32 = 20;
@@ -59,13 +58,13 @@ impl Desk {
                 "Discard {}? A discarded event is never published, and those behind it go out without it.",
                 letters(dead.len())
             );
-            confirm(&question, yes)?;
+            confirm(&question, yes).await?;
         }
         let places =
             self.ask(async |letters, client| letters.decide(client, &dead, decision).await);
         let outcome = self.watch(&places.await?, decision, target.wait).await?;
         match self.json {
-            true => print_line(&printable_json(&outcome))?,
+            true => print_json(&outcome)?,
             false => print_line(&outcome.describe(decision))?,
         }
         match outcome.dead_again {

@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use clap::Args;
 use comfy_table::{Table, presets};
 use outbox_event::Row;
-use outbox_inspect::printable_json;
 use outbox_table::{LetterCounts, LetterSummary, Which};
 use serde_json::json;
 
 use super::Desk;
 use crate::Failure;
-use crate::terminal::{print_line, printable};
+use crate::terminal::{print_json, print_line, printable};
 
 /// Of a longer value, only `--json` shows the rest.
 const SHOWN_CHARACTERS: usize = 2000;
@@ -53,9 +52,7 @@ impl Desk {
             .ask(async |letters, client| letters.counts(client).await)
             .await?;
         if self.json {
-            return print_line(&printable_json(
-                &json!({ "counts": counts, "letters": letters, "more": more }),
-            ));
+            return print_json(&json!({ "counts": counts, "letters": letters, "more": more }));
         }
         match letters.is_empty() {
             true if !more => print_line("No dead letters.")?,
@@ -87,7 +84,7 @@ impl Desk {
         let mut shown = json!(letter);
         shown["row"] = json!(BTreeMap::from_iter(values(&row)));
         shown["oversize_bytes"] = json!(row.oversize_bytes);
-        print_line(&printable_json(&shown))
+        print_json(&shown)
     }
 }
 
