@@ -41,7 +41,24 @@ tests:
         exp_alerts:
           - exp_labels: { outbox: shop, severity: critical }
             exp_annotations:
-              summary: "Every relay is starting or on standby."
+              summary: "No relay has delivered for 5 minutes."
+              runbook_url: docs/runbook.md#relay_down
+
+  - name: a reason that keeps changing
+    interval: 1m
+    input_series:
+      - { series: 'outbox_relay_state{outbox="shop", state="delivering"}', values: 0x7 }
+      - { series: 'outbox_relay_state{outbox="shop", state="waiting"}', values: 1x7 }
+      - { series: 'outbox_relay_problem{outbox="shop", reason="nats_unavailable"}', values: 1 1 stale _ 1 1 stale _ }
+      - { series: 'outbox_relay_problem{outbox="shop", reason="rechecking"}', values: _ _ 1 1 stale _ 1 1 }
+    alert_rule_test:
+      - { eval_time: 7m, alertname: OutboxRelayWaiting, exp_alerts: [] }
+      - eval_time: 7m
+        alertname: OutboxRelayNotDelivering
+        exp_alerts:
+          - exp_labels: { outbox: shop, severity: critical }
+            exp_annotations:
+              summary: "No relay has delivered for 5 minutes."
               runbook_url: docs/runbook.md#relay_down
 
   - name: a block links to its own reason
@@ -66,9 +83,11 @@ tests:
     interval: 1m
     input_series:
       - { series: 'outbox_relay_state{outbox="shop", state="waiting"}', values: 1x10 }
+      - { series: 'outbox_relay_state{outbox="shop", state="delivering"}', values: 0x10 }
       - { series: 'outbox_relay_problem{outbox="shop", reason="nats_unavailable"}', values: 1x10 }
     alert_rule_test:
       - { eval_time: 4m, alertname: OutboxRelayWaiting, exp_alerts: [] }
+      - { eval_time: 5m, alertname: OutboxRelayNotDelivering, exp_alerts: [] }
       - eval_time: 6m
         alertname: OutboxRelayWaiting
         exp_alerts:

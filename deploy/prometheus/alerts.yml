@@ -10,17 +10,6 @@ groups:
           summary: No relay answers.
           runbook_url: docs/runbook.md#relay_down
 
-      - alert: OutboxRelayNotDelivering
-        # Relays answer, yet none is active and none names a problem.
-        expr: >
-          max by (outbox) (outbox_relay_state{state="delivering"}) == 0
-          unless on (outbox) outbox_relay_problem
-        for: 5m
-        labels: { severity: critical }
-        annotations:
-          summary: Every relay is starting or on standby.
-          runbook_url: docs/runbook.md#relay_down
-
       - alert: OutboxRelayBlocked
         expr: outbox_relay_problem and ignoring (reason, state) outbox_relay_state{state="blocked"} == 1
         for: 1m
@@ -36,6 +25,18 @@ groups:
         annotations:
           summary: "The relay has been waiting for 5 minutes: {{ $labels.reason }}."
           runbook_url: "docs/runbook.md#{{ $labels.reason }}"
+
+      - alert: OutboxRelayNotDelivering
+        # The two rules above start over with each new reason, and say nothing of standbys. This one comes
+        # after them, so that it sees their outcome.
+        expr: >
+          max by (outbox) (outbox_relay_state{state="delivering"}) == 0
+          unless on (outbox) ALERTS{alertname=~"OutboxRelay(Blocked|Waiting)", alertstate="firing"}
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No relay has delivered for 5 minutes.
+          runbook_url: docs/runbook.md#relay_down
 
       - alert: OutboxSlotLag
         expr: max by (outbox) (outbox_relay_slot_lag_bytes) > 256 * 1024 * 1024
