@@ -7,6 +7,7 @@ use crate::scene::{BATCH, DELETIONS_COUNTED, Mode, RETAIN, Scene};
 in_modes!([marked, unmarked]: dropped, recreated, advanced_by_hand, invalidated, dropped_under_a_running_relay);
 
 pub const DROP: &str = "SELECT pg_drop_replication_slot('outbox_relay')";
+const ADVANCE: &str = "SELECT pg_replication_slot_advance('outbox_relay', pg_current_wal_lsn())";
 
 /// Events are committed before and after the damage, while no relay runs.
 async fn check(mode: Mode, cause: &str, damage: impl AsyncFnOnce(&Scene)) {
@@ -38,8 +39,7 @@ async fn recreated(mode: Mode) {
 
 async fn advanced_by_hand(mode: Mode) {
     check(mode, "the replication slot is ahead", async |scene| {
-        let advance = "SELECT pg_replication_slot_advance('outbox_relay', pg_current_wal_lsn())";
-        scene.postgres.execute(advance).await;
+        scene.postgres.execute(ADVANCE).await;
     })
     .await;
 }
@@ -90,12 +90,12 @@ async fn check_drop_under(relay: &Relay, scene: &Scene) {
 }
 
 /// Marks prove nothing about rows that are gone.
-async fn check_removal(removal: &str, counted: &str, flags: &[&str]) {
+async fn check_removal(damage: &str, removal: &str, counted: &str, flags: &[&str]) {
     let mut scene = Scene::new(Mode::Marked).await;
     scene.command = scene.command.clone().args(flags);
     scene.deliver_and_stop().await;
     scene.commit().await;
-    scene.postgres.execute(DROP).await;
+    scene.postgres.execute(damage).await;
     scene.postgres.execute(removal).await;
     scene.wait_until(counted).await;
     let relay = scene.command.start();
@@ -110,15 +110,20 @@ async fn check_removal(removal: &str, counted: &str, flags: &[&str]) {
 
 #[tokio::test]
 async fn rows_deleted_in_a_gap_block() {
-    check_removal("DELETE FROM outbox", DELETIONS_COUNTED, &[]).await;
+    check_removal(DROP, "DELETE FROM outbox", DELETIONS_COUNTED, &[]).await;
 }
 
 #[tokio::test]
 async fn rows_deleted_in_a_gap_block_also_a_relay_that_cleans_up() {
-    check_removal("DELETE FROM outbox", DELETIONS_COUNTED, &RETAIN).await;
+    check_removal(DROP, "DELETE FROM outbox", DELETIONS_COUNTED, &RETAIN).await;
+}
+
+#[tokio::test]
+async fn rows_deleted_behind_an_advanced_slot_block_a_relay_that_cleans_up() {
+    check_removal(ADVANCE, "DELETE FROM outbox", DELETIONS_COUNTED, &RETAIN).await;
 }
 
 #[tokio::test]
 async fn rows_truncated_in_a_gap_block() {
-    check_removal("TRUNCATE outbox", "SELECT true", &[]).await;
+    check_removal(DROP, "TRUNCATE outbox", "SELECT true", &[]).await;
 }

@@ -1,5 +1,7 @@
 //! Holds the record against both servers, and decides where delivery resumes. It changes nothing.
 
+use std::time::Duration;
+
 use outbox_checkpoint::{Anchor, Record, Store, TimeRange};
 use outbox_event::Position;
 use outbox_fault::{Fault, Gap, GapCause, Obstacle, Result};
@@ -234,14 +236,13 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         if record.marks_incomplete || !deleting && facts.mark_resolution_micros.is_none() {
             return Some(Obstacle::NoMarks);
         }
-        // A slot that is ahead may also mean that NATS went back, record and all.
-        let needs_marked_rows = matches!(cause, GapCause::StreamLostWrites | GapCause::SlotAhead);
+        let is_past = |age: Duration| anchor.time < observed.now_micros - age.as_micros() as i64;
         let deleted = match self.terms.retain {
             _ if cause == GapCause::SourceChanged => false,
             _ if deleting || record.table_oid != facts.table_oid => true,
-            Some(age) if needs_marked_rows => {
-                anchor.time < observed.now_micros - age.as_micros() as i64
-            }
+            Some(age) if cause == GapCause::StreamLostWrites => is_past(age),
+            // A slot that is ahead may also mean that NATS went back, record and all.
+            Some(age) if cause == GapCause::SlotAhead && is_past(age) => true,
             _ => has_deletions(anchor, facts),
         };
         (deleted || record.rows_vanish).then_some(Obstacle::RowsDeleted)
