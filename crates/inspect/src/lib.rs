@@ -2,6 +2,7 @@
 //!
 //! Nothing here takes the outbox's lock, needs the right to replicate, or writes to Postgres.
 
+mod clearance;
 mod extent;
 mod horizon;
 mod inspector;

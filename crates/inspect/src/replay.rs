@@ -46,7 +46,7 @@ struct Choice {
 impl Inspector {
     pub async fn plan_replay(&self, scope: Scope, progress: OnProgress<'_>) -> Result<Plan<'_>> {
         let scope = self.respell(scope).await?;
-        self.extent().await?;
+        self.require_clearance().await?;
         let mut snapshot = Snapshot::take(self).await?;
         // The stream is read only for what the table cannot tell: which rows are out, and their order.
         let mut choice = None;

@@ -126,16 +126,13 @@ async fn a_stream_created_anew_has_lost_everything() {
         .assert_code(1)
         .assert_says("stream OUTBOX does not exist");
     stream.create(|_| {}).await;
-    let mistyped = world
-        .relay()
-        .output(&["verify", "--repair", "--name", "typo"])
-        .await;
-    mistyped
-        .assert_code(1)
-        .assert_says("no checkpoint for outbox typo");
-    let found = report(&world.relay(), &["verify", "--repair"], 0).await;
-    assert_counts(&found, &[("lost", 12), ("repaired", 12)]);
-    assert_eq!(world.audit().await, Audit::CLEAN);
+    let found = report(&world.relay(), &["verify"], 1).await;
+    assert_counts(&found, &[("lost", 12)]);
+    let notes = found["notes"].to_string();
+    assert!(
+        notes.contains("Start the relay") && !notes.contains("--repair"),
+        "{notes}"
+    );
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! `trace`, `verify`, `replay` and `tail`.
 
+mod clearance;
 mod faults;
 mod healthy;
 mod replay;

@@ -1,9 +1,7 @@
 //! Why a row has no message. The stream keeps no names of what it removed, only how many and from
 //! where, so rows are met in publishing order and set against those numbers.
 
-use outbox_event::Digest;
 use outbox_fault::Result;
-use serde_json::json;
 
 use crate::Inspector;
 use crate::extent::Removals;
@@ -28,7 +26,7 @@ pub(super) struct Judge<'a> {
     removals: Removals,
     first_sequence: u64,
     /// The stream still has the checkpoint's last message, or has duly removed it.
-    intact: bool,
+    pub intact: bool,
     /// Rows still to come that were handed off, and have no first copy in the stream.
     absent_ahead: u64,
     /// Rows that the stream still holds: those met, and those to come.
@@ -40,17 +38,10 @@ impl<'a> Judge<'a> {
     /// Call this after reading the stream, which may have removed more meanwhile.
     pub async fn new(inspector: &Inspector, horizon: &'a Horizon) -> Result<Self> {
         let extent = inspector.extent().await?;
-        let mut intact = false;
-        if let Some(anchor) = horizon.record.as_ref().map(|record| record.head()) {
-            let query = json!({ "seq": anchor.sequence.max(1) });
-            let message = inspector
-                .api
-                .message(&inspector.config.stream, query)
-                .await?;
-            let is_anchor = |id: Digest| anchor.sequence == 0 || id.0 == *anchor.message_id;
-            intact = anchor.sequence <= extent.last()
-                && message.is_none_or(|message| is_anchor(message.message_id()));
-        }
+        let intact = match &horizon.record {
+            Some(record) => inspector.stream_bears_out(record).await?,
+            None => false,
+        };
         Ok(Self {
             horizon,
             removals: extent.removals(),

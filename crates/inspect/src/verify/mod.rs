@@ -6,7 +6,7 @@ mod orphans;
 mod verdict;
 
 use jiff::{SignedDuration, Timestamp};
-use outbox_fault::{Fault, Result};
+use outbox_fault::Result;
 
 pub use verdict::Verdict;
 
@@ -39,6 +39,8 @@ struct Comparison<'a> {
     orphans: Orphans,
     lost: Queue,
     lost_examples: Vec<RowFacts>,
+    /// The stream has lost writes, and the relay has yet to act on that.
+    gap_is_open: bool,
 }
 
 impl Inspector {
@@ -53,12 +55,8 @@ impl Inspector {
             ..Scope::default()
         }
         .sql(&self.outbox)?;
-        // Under a mistyped name every row looks lost, and its copy would be new to consumers.
-        if repair && self.record().await?.is_none() {
-            return Err(Fault::Unsuitable {
-                problem: format!("this NATS has no checkpoint for outbox {}", self.outbox.name),
-                fix: "Give the relay's --name and --slot. If NATS was wiped, run `outbox-relay recover`.".into(),
-            });
+        if repair {
+            self.require_clearance().await?;
         }
         let mut bounds = self.bounds(since).await?;
         let mut comparison = self.compare(&scope, bounds, progress).await?;
@@ -75,6 +73,7 @@ impl Inspector {
             mut verdict,
             lost,
             lost_examples,
+            gap_is_open,
             ..
         } = comparison;
         let mut rows = snapshot.fetch(&lost_examples).await?;
@@ -84,11 +83,11 @@ impl Inspector {
                 .map(|row| text(row, self.outbox.roles().id).into_owned());
             verdict.examples.lost.extend(ids);
         }
-        if repair && verdict.lost > 0 {
+        if repair && verdict.lost > 0 && !gap_is_open {
             verdict.repaired = self.resend(&mut snapshot, lost, progress).await?.sent;
         }
         verdict.since = since;
-        verdict.explain(&snapshot.horizon);
+        verdict.explain(&snapshot.horizon, gap_is_open);
         Ok(verdict)
     }
 
@@ -128,6 +127,7 @@ impl Inspector {
         let mut verdict = Verdict::new(&self.outbox.name, &self.config.stream);
         verdict.messages = survey.add_stream(self, bounds.read_from, progress).await?;
         let mut judge = Judge::new(self, &snapshot.horizon).await?;
+        let gap_is_open = snapshot.horizon.record.is_some() && !judge.intact;
         let (mut order, mut orphans) = (Order::new(), Orphans::new(survey.rows()));
         let mut in_publishing_order = Sorter::new(|row: &RowFacts| (row.time(), row.rank));
         survey.join(progress, |finding| match finding {
@@ -164,6 +164,7 @@ impl Inspector {
             orphans,
             lost,
             lost_examples,
+            gap_is_open,
         })
     }
 }

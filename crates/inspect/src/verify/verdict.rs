@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::clearance::CLOSE_THE_GAP;
 use crate::horizon::Horizon;
 use crate::printable::printable;
 
@@ -61,7 +62,7 @@ impl Verdict {
         }
     }
 
-    pub(super) fn explain(&mut self, horizon: &Horizon) {
+    pub(super) fn explain(&mut self, horizon: &Horizon, gap_is_open: bool) {
         let unrepaired = self.lost - self.repaired;
         self.ok = unrepaired + self.phantom + self.duplicated + self.reordered == 0;
         let notes = [
@@ -96,9 +97,10 @@ impl Verdict {
                  aggregates.",
             ),
             (
-                unrepaired > 0,
+                unrepaired > 0 && horizon.record.is_some() && !gap_is_open,
                 "`outbox-relay verify --repair` publishes the lost events, out of their order.",
             ),
+            (unrepaired > 0 && gap_is_open, CLOSE_THE_GAP),
         ];
         let due = notes.into_iter().filter(|(holds, _)| *holds);
         self.notes.extend(due.map(|(_, note)| note.into()));
