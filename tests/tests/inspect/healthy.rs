@@ -120,6 +120,19 @@ async fn a_low_seq_that_commits_late_is_not_reordered() {
 }
 
 #[tokio::test]
+async fn a_low_id_that_commits_after_a_table_read_is_not_reordered_without_marks() {
+    let world = world_with(Outbox::integer_ids()).await;
+    let insert = |id| format!("INSERT INTO outbox VALUES ({id}, 'order', 'a', 'made', '{{}}')");
+    world.postgres.execute(insert(2)).await;
+    let _running = world.relay().args(["--existing", "all"]).ready().await;
+    world.stream().await.wait_count(1).await;
+    world.postgres.execute(insert(1)).await;
+    world.assert_delivered(2).await;
+    let found = report(&world.relay(), &["verify"], 0).await;
+    assert_counts(&found, &[("reordered", 0), ("order_unproven", 1)]);
+}
+
+#[tokio::test]
 async fn what_a_work_queue_has_handed_out_is_not_lost() {
     let world = world_with(Outbox::marked()).await;
     let stream = world.stream().await;

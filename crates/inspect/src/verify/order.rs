@@ -86,7 +86,7 @@ fn compare(first: &Step, second: &Step) -> Pair {
     // A counter is drawn before commit, and a locked row is marked late, so it takes two witnesses.
     match (counter, goes_back(|step| step.mark)) {
         (Some(false), _) => Pair::InOrder,
-        (Some(true), Some(true) | None) => Pair::Inverted,
+        (Some(true), Some(true)) => Pair::Inverted,
         (None, Some(true)) if created == Some(true) => Pair::Inverted,
         _ => Pair::Unproven,
     }
@@ -113,7 +113,7 @@ mod tests {
             ([4, 60, 6, 6, 6], Pair::Unproven),
             ([0, 5, 6, 4, 4], Pair::InOrder),
             ([0, 5, 4, 4, 4], Pair::Inverted),
-            ([0, 5, 4, 4, NO], Pair::Inverted),
+            ([0, 5, 4, 4, NO], Pair::Unproven),
             ([0, 5, 4, 4, 6], Pair::Unproven),
             ([0, 5, NO, 4, 4], Pair::Inverted),
             ([0, 5, NO, 6, 4], Pair::Unproven),
