@@ -57,6 +57,28 @@ async fn every_state_of_an_event_is_told() {
 }
 
 #[tokio::test]
+async fn an_aggregates_letters_are_found_without_reading_another_queue() {
+    const LETTERS: &str = "outbox_relay_dead_letters";
+    let world = world_with(Outbox::marked()).await;
+    let running = world.relay().ready().await;
+    park_three(&world).await;
+    running.terminate().await;
+    let history = format!(
+        "UPDATE {LETTERS} SET state = CASE place WHEN 1 THEN 'discarded' ELSE 'dead' END WHERE place < 3;
+         INSERT INTO {LETTERS} (outbox, event_id, aggregate_id, key_digest, state, attempts, size_bytes, outbox_row)
+         SELECT outbox, n, 'other', 'other', 'parked', 0, size_bytes, outbox_row
+         FROM {LETTERS}, generate_series(1, 5000) n WHERE place = 1;
+         ANALYZE {LETTERS}"
+    );
+    world.postgres.execute(history).await;
+    let before = world.tuples_read(LETTERS).await;
+    let stuck = report(&world.relay(), &["trace", "--aggregate", "stuck"], 0).await;
+    assert_eq!(states(&stuck), ["discarded", "dead", "parked"]);
+    let read = world.tuples_read(LETTERS).await - before;
+    assert!(read < 100, "{read} letters were read");
+}
+
+#[tokio::test]
 async fn a_long_stream_is_bisected_and_read_whole_when_the_time_misleads() {
     let world = world_with(Outbox::marked()).await;
     let _running = world.relay().ready().await;

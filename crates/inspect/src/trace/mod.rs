@@ -4,6 +4,7 @@ mod report;
 mod search;
 
 use jiff::{SignedDuration, Timestamp};
+use outbox_event::Digest;
 use outbox_fault::Result;
 use outbox_table::{array_literal, literal};
 
@@ -38,14 +39,16 @@ impl Inspector {
         };
         let rows = snapshot.visit(query, progress, keep).await?;
         trace.truncated = rows > limit;
-        let note = |letter: Letter| {
+        let mut note = |letter: Letter| {
             if let Some(event) = trace.entry(&letter.event_id, &letter.aggregate_id) {
                 event.state = State::of_letter(&letter);
                 event.reason = letter.reason;
             }
             Ok(())
         };
-        self.letters(&letters_sql(&scope), note).await?;
+        for condition in letters_sql(&scope) {
+            self.letters(&condition, &mut note).await?;
+        }
         let extent = Extent::find(&self.api, &self.config.stream).await?;
         let horizon = snapshot.horizon;
         match &extent {
@@ -67,12 +70,19 @@ impl Inspector {
     }
 }
 
-fn letters_sql(scope: &Scope) -> String {
+/// Conditions that an index serves each. Discarded letters have left the front of their queue, and its index.
+fn letters_sql(scope: &Scope) -> Vec<String> {
     match &scope.aggregate {
-        Some(key) => format!("d.aggregate_id = {}", literal(key)),
+        Some(key) => {
+            let (digest, key) = (u128::from_be_bytes(Digest::of(key).0), literal(key));
+            vec![
+                format!("d.state = 'discarded' AND d.aggregate_id = {key}"),
+                format!("d.state <> 'discarded' AND d.key_digest = decode('{digest:032x}', 'hex')"),
+            ]
+        }
         None => {
             let ids = array_literal(scope.ids.iter().map(String::as_str));
-            format!("d.event_id = ANY ({ids})")
+            vec![format!("d.event_id = ANY ({ids})")]
         }
     }
 }
