@@ -90,9 +90,12 @@ impl Tail {
             Some(time) => extent.sequence_at(time).await?,
             None if place.began => 0,
             None => {
-                let newest = extent.message_from(extent.last().max(1)).await?;
+                // The message at the last sequence may have been deleted.
+                let end = extent.sequence_at(Timestamp::MAX).await?;
+                let newest = extent.message_from((end - 1).max(1)).await?;
+                let newest = newest.filter(|message| message.sequence < end);
                 place.last_time = newest.as_ref().map(stored_at);
-                extent.last() + 1
+                end.max(extent.last() + 1)
             }
         };
         place.announce(&format!("following stream {}", self.stream));

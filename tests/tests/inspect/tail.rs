@@ -6,6 +6,8 @@ use futures_util::StreamExt;
 use outbox_tests::{Output, World, eventually};
 use serde_json::Value;
 
+use crate::support::delete_message;
+
 fn bodies(output: Output) -> Vec<String> {
     let body = |line| {
         serde_json::from_str::<Value>(line).unwrap()["body"]
@@ -63,6 +65,20 @@ async fn it_outlasts_a_restart_with_no_line_lost_or_repeated() {
     world.insert_one("a", "3").await;
     world.nats.start_again().await;
     assert_eq!(bodies(tail.wait_exit().await), ["1", "2", "3"]);
+}
+
+#[tokio::test]
+async fn a_restart_brings_no_old_line_after_the_newest_message_was_deleted() {
+    let mut world = World::start().await;
+    let _running = world.relay().ready().await;
+    world.insert(3, 1).await;
+    world.postgres.wait_confirmed().await;
+    delete_message(&world, 3).await;
+    let tail = world.relay().spawn(&["tail", "--json", "--count", "1"]);
+    tail.wait_log("following").await;
+    world.nats.restart().await;
+    world.insert_one("a", "4").await;
+    assert_eq!(bodies(tail.wait_exit().await), ["4"]);
 }
 
 #[tokio::test]
