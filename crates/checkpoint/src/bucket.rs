@@ -1,6 +1,6 @@
 //! The record's place in a JetStream key-value bucket.
 
-use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use async_nats::{HeaderMap, Request, header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE};
 use outbox_fault::{Fault, Result};
@@ -20,7 +20,7 @@ pub struct Bucket {
     api: Api,
     pub subject: String,
     /// Zero when the key has never been written.
-    revision: Cell<u64>,
+    revision: AtomicU64,
 }
 
 impl Bucket {
@@ -34,7 +34,7 @@ impl Bucket {
         Self {
             api,
             subject: format!("$KV.{BUCKET}.{}.{}", token(name), token(slot)),
-            revision: Cell::new(0),
+            revision: AtomicU64::new(0),
         }
     }
 
@@ -65,7 +65,7 @@ impl Bucket {
         struct Ack {
             seq: u64,
         }
-        let expected = self.revision.get().to_string();
+        let expected = self.revision.load(Relaxed).to_string();
         headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, expected);
         let subject = match self.api.connection.api_prefix() {
             "$JS.API" => self.subject.clone(),
@@ -73,7 +73,7 @@ impl Bucket {
         };
         let request = Request::new().headers(headers).payload(value.into());
         match self.api.request("the checkpoint", subject, request).await {
-            Ok(Some(Ack { seq })) if seq > 0 => self.revision.set(seq),
+            Ok(Some(Ack { seq })) if seq > 0 => self.revision.store(seq, Relaxed),
             Ok(_) => return Err(Fault::NatsAway(format!("bucket {BUCKET} took no write"))),
             Err(Fault::Refused { code, .. }) if WRONG_LAST_SEQUENCE.contains(&code) => {
                 return Err(Fault::Replaced);
@@ -88,8 +88,8 @@ impl Store for Bucket {
     async fn load(&self) -> Result<Option<Record>> {
         let query = json!({ "last_by_subj": self.subject });
         let entry = self.api.message(STREAM, query).await?;
-        self.revision
-            .set(entry.as_ref().map_or(0, |entry| entry.sequence));
+        let revision = entry.as_ref().map_or(0, |entry| entry.sequence);
+        self.revision.store(revision, Relaxed);
         let entry = entry.filter(|entry| !entry.body.is_empty());
         entry
             .map(|entry| Record::from_bytes(&entry.body))
@@ -97,7 +97,7 @@ impl Store for Bucket {
     }
 
     async fn save(&self, record: &Record) -> Result<()> {
-        if self.revision.get() == 0 {
+        if self.revision.load(Relaxed) == 0 {
             self.create_if_missing().await?;
         }
         self.put(HeaderMap::new(), record.to_bytes()).await

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use outbox_checkpoint::{Bucket, Record, STREAM as BUCKET_STREAM};
+use outbox_checkpoint::{Bucket, Record, Store};
 use outbox_fault::{Fault, Result};
 use outbox_pipeline::Config;
 use outbox_publisher::Api;
@@ -42,17 +42,8 @@ impl<'a> NatsSampler<'a> {
 
     /// Call this after a sample. `None` if it is unknown whether the outbox of this name has a record.
     pub async fn record(&self, name: Option<&str>) -> Option<Option<Record>> {
-        let api = self.api.as_ref()?;
-        // A bucket's own `load` cannot run in a spawned task.
-        let subject = Bucket::new(api.clone(), name?, &self.config.slot).subject;
-        let entry = api.message(BUCKET_STREAM, json!({ "last_by_subj": subject }));
-        let entry = known(promptly(Fault::NatsAway, entry).await)?;
-        let entry = entry.filter(|entry| !entry.body.is_empty());
-        known(
-            entry
-                .map(|entry| Record::from_bytes(&entry.body))
-                .transpose(),
-        )
+        let bucket = Bucket::new(self.api.clone()?, name?, &self.config.slot);
+        known(promptly(Fault::NatsAway, bucket.load()).await)
     }
 
     async fn stream(&mut self) -> Result<Option<Stream>> {
