@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::{Fault, Gap, Obstacle};
+use crate::{Fault, Gap, Obstacle, subjects};
 
 /// How the relay treats a fault. Either way it stays up, confirms nothing further and tries again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -115,12 +115,13 @@ fn advise(fault: &Fault) -> Advice {
             "nats_permission",
             "Give the relay's NATS user permission for that subject.",
         ),
-        Fault::SubjectsNotCovered { stream, needed, .. } => block(
+        Fault::SubjectsNotCovered {
+            stream,
+            subjects,
+            needed,
+        } => block(
             "subjects_not_covered",
-            format!(
-                "Add the subject with `nats stream edit {stream} --subjects '{needed}'`, keeping \
-                 those that you need, or change --stream or --subject."
-            ),
+            subjects::remedy(stream, subjects, needed),
         ),
         Fault::Refused { code, .. } => advise_jetstream(*code),
         Fault::SizeLimitInDoubt => wait("rechecking", "The relay reconnects to learn it."),
@@ -197,7 +198,8 @@ fn advise_sqlstate(code: &str) -> Advice {
     match code {
         "28P01" | "28000" => block(
             "connection_rejected",
-            "Check the user and password in --database-url, and the server's pg_hba.conf.",
+            "Check the user, the password and the server's pg_hba.conf. The password comes from the \
+             first that is set of --database-password-file, the URL, PGPASSWORD and the pgpass file.",
         ),
         "3D000" => block(
             "connection_rejected",

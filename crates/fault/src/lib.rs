@@ -2,11 +2,15 @@
 
 mod advice;
 mod gap;
+mod subjects;
+pub mod words;
 
 use outbox_connect::ServerError;
 
 pub use advice::{Policy, Problem};
 pub use gap::{Gap, GapCause, Obstacle};
+pub use subjects::overlap;
+use words::counted;
 
 pub type Result<T, E = Fault> = std::result::Result<T, E>;
 
@@ -69,6 +73,7 @@ pub enum Fault {
     #[error("stream {stream} takes {subjects}, which does not cover {needed}")]
     SubjectsNotCovered {
         stream: String,
+        /// Joined by ", ", which no subject can contain.
         subjects: String,
         needed: String,
     },
@@ -98,14 +103,15 @@ pub enum Fault {
     SequenceBehind { sequence: String, highest: i64 },
     #[error(
         "this NATS has no checkpoint for the outbox, yet {sign}, so it may be wiped or the wrong \
-         one; the table has {rows} rows, {unmarked} of them unmarked"
+         one; the table has {}, {unmarked} of them unmarked",
+        counted(.rows, "row", "rows")
     )]
     EarlierRun {
         sign: &'static str,
         rows: u64,
         unmarked: u64,
     },
-    #[error("the table already has {rows} rows, and nothing says whether they were published")]
+    #[error("the table already has {}, and nothing says what was published", counted(.rows, "row", "rows"))]
     ExistingRows { rows: u64 },
     #[error("the checkpoint under this name belongs to {0}")]
     Stranger(String),
