@@ -1,5 +1,8 @@
 //! The `outbox-relay` command: its settings, and one file for each subcommand.
 
+// These macros panic when the reader of a pipe has left.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod commands;
 mod failure;
 mod logging;
@@ -23,7 +26,7 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     match settings.log_format {
-        LogFormat::Text => eprintln!("error: {}", terminal::printable(&failure.to_string())),
+        LogFormat::Text => terminal::print_aside(terminal::printable(&format!("error: {failure}"))),
         LogFormat::Json => tracing::error!("{failure}"),
     }
     failure.exit_code()

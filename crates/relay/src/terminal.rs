@@ -17,6 +17,16 @@ pub(crate) fn print_line(text: &str) -> Result<(), Failure> {
     unless_reader_left(writeln!(io::stdout(), "{text}"))
 }
 
+/// Unlike `eprint!`, this does not panic when nobody reads standard error.
+fn write_aside(text: impl Display) {
+    let _ = write!(io::stderr(), "{text}");
+}
+
+/// A line on standard error.
+pub(crate) fn print_aside(text: impl Display) {
+    write_aside(format_args!("{text}\n"));
+}
+
 /// A reader that leaves early, as `head` does, is no failure.
 pub(crate) fn unless_reader_left(written: io::Result<()>) -> Result<(), Failure> {
     match written {
@@ -43,7 +53,7 @@ pub(crate) async fn confirm(question: &str, yes: bool) -> Result<(), Failure> {
     if yes {
         return Ok(());
     }
-    eprint!("{question} [y/N] ");
+    write_aside(format_args!("{question} [y/N] "));
     // On another thread, since the connections must go on answering pings while the user thinks.
     let line = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose());
     let line = line.await.map_err(Failure::failed)?;
@@ -78,11 +88,8 @@ impl Progress {
         self.bar.set_position(done);
         if !io::stderr().is_terminal() && self.last_line.elapsed() >= PLAIN_LINE_EVERY {
             self.last_line = Instant::now();
-            eprintln!(
-                "{}: {done} of {}",
-                self.label,
-                self.bar.length().unwrap_or(done)
-            );
+            let total = self.bar.length().unwrap_or(done);
+            print_aside(format_args!("{}: {done} of {total}", self.label));
         }
     }
 }

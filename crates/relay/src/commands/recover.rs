@@ -4,7 +4,7 @@ use outbox_pipeline::recover::{Finding, Recovery, examine};
 use outbox_pipeline::rules::Consent;
 use serde::Serialize;
 
-use crate::terminal::{confirm, print_json, print_line, printable};
+use crate::terminal::{confirm, print_aside, print_json, print_line, printable};
 use crate::{Failure, Settings};
 
 #[derive(Debug, Args)]
@@ -50,7 +50,7 @@ impl Recover {
         };
         match self.json {
             false => print_line(&self.explain(&recovery))?,
-            true if !self.yes => eprintln!("{}", self.explain(&recovery)),
+            true if !self.yes => print_aside(self.explain(&recovery)),
             true => {}
         }
         let outcome = match confirm(question, self.yes).await {

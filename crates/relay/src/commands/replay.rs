@@ -2,7 +2,7 @@ use clap::{ArgGroup, Args};
 use jiff::Timestamp;
 use outbox_inspect::{Inspector, Scope, parse_moment};
 
-use crate::terminal::{confirm, print_report, stages};
+use crate::terminal::{confirm, print_aside, print_report, stages};
 use crate::{Failure, Settings};
 
 #[derive(Debug, Args)]
@@ -53,7 +53,7 @@ impl Replay {
         };
         let inspector = Inspector::connect(settings.pipeline_config()?).await?;
         let plan = inspector.plan_replay(scope, &mut stages()).await?;
-        eprintln!("{plan}");
+        print_aside(&plan);
         if plan.events() > 0 {
             confirm("Send them?", self.yes).await?;
         }

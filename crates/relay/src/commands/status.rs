@@ -1,4 +1,5 @@
 use clap::Args;
+use outbox_fault::words::counted;
 use outbox_monitor::words::{bytes, count, duration};
 use outbox_monitor::{Database, Health, Relay, Slot, Status as Report, Stream, Transaction};
 
@@ -104,12 +105,13 @@ fn retained(slot: &Slot) -> Option<String> {
 fn database_lines(database: &Database) -> Vec<Line> {
     let letters = database.dead_letters.as_ref().map(|letters| {
         let (dead, parked) = (count(letters.dead), count(letters.parked_events));
-        format!("{dead}, with {parked} events parked behind")
+        let parked = counted(parked, "event", "events");
+        format!("{dead}, with {parked} parked behind")
     });
     let table = database.table.as_ref().and_then(|table| {
         let rows = table
             .estimated_rows
-            .map(|rows| format!(", about {rows} rows"));
+            .map(|rows| format!(", about {}", counted(rows, "row", "rows")));
         Some(bytes(table.size_bytes?) + &rows.unwrap_or_default())
     });
     let mut lines = vec![
@@ -153,8 +155,9 @@ fn relay_lines(relay: &Relay) -> [Line; 4] {
         latency.map(|(p50, p99)| format!("median {}, p99 {}", duration(p50), duration(p99)));
     let state = format!("{:?}", relay.state).to_lowercase();
     let totals = format!(
-        "{} events, {} retries",
-        relay.events_published, relay.retries
+        "{}, {}",
+        counted(relay.events_published, "event", "events"),
+        counted(relay.retries, "retry", "retries")
     );
     [
         ("relay", Some(format!("{state}, version {}", relay.version))),
@@ -170,8 +173,8 @@ fn relay_lines(relay: &Relay) -> [Line; 4] {
 fn stream_lines(name: &str, stream: Option<&Stream>) -> Vec<Line> {
     let contents = stream.map(|stream| {
         format!(
-            "{name}, {} messages, {}",
-            stream.messages,
+            "{name}, {}, {}",
+            counted(stream.messages, "message", "messages"),
             bytes(stream.size_bytes)
         )
     });

@@ -2,7 +2,7 @@ use clap::Args;
 use outbox_doctor::teardown::{self, Action, Plan};
 use serde::Serialize;
 
-use crate::terminal::{confirm, print_json, print_line, printable};
+use crate::terminal::{confirm, print_aside, print_json, print_line, printable};
 use crate::{Failure, Settings};
 
 #[derive(Debug, Args)]
@@ -39,7 +39,7 @@ impl Teardown {
         if !self.json {
             print_line(&explain(&plan))?;
         } else if has_work && !self.yes {
-            eprintln!("{}", explain(&plan));
+            print_aside(explain(&plan));
         }
         let outcome = match confirm("Remove them?", self.yes || !has_work).await {
             Ok(()) => teardown.carry_out(&plan).await.map_err(Failure::failed),

@@ -143,3 +143,14 @@ fn a_relay_without_its_servers_is_alive_not_ready_and_stops_cleanly() {
         assert_eq!(relay.0.wait().unwrap().code(), Some(0));
     }
 }
+
+#[test]
+fn a_reader_that_has_left_changes_no_exit_code() {
+    for format in ["--log-format=text", "--log-format=json"] {
+        let (reader, pipe) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = relay(&socket(), &["doctor", format]);
+        command.stdout(pipe.try_clone().unwrap()).stderr(pipe);
+        assert_eq!(command.status().unwrap().code(), Some(1), "{format}");
+    }
+}

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
+use outbox_fault::words::counted;
 use outbox_table::{Decision, LetterSummary, Which};
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
@@ -11,7 +12,7 @@ use super::Desk;
 use super::view::table;
 use crate::Failure;
 use crate::settings::duration;
-use crate::terminal::{confirm, print_json, print_line};
+use crate::terminal::{confirm, print_aside, print_json, print_line};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const LISTED_LETTERS: u32 = 20;
@@ -50,10 +51,9 @@ impl Desk {
     ) -> Result<(), Failure> {
         let dead = self.dead_places(target).await?;
         if !yes && !dead.is_empty() {
-            eprintln!(
-                "{}",
-                table(&self.letters(Which::Places(&dead), LISTED_LETTERS).await?)
-            );
+            print_aside(table(
+                &self.letters(Which::Places(&dead), LISTED_LETTERS).await?,
+            ));
             let question = format!(
                 "Discard {}? A discarded event is never published, and those behind it go out without it.",
                 letters(dead.len())
@@ -182,5 +182,5 @@ impl Outcome {
 }
 
 fn letters(count: usize) -> String {
-    format!("{count} dead letter{}", if count == 1 { "" } else { "s" })
+    counted(count, "dead letter", "dead letters")
 }

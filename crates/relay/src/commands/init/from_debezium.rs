@@ -10,7 +10,7 @@ use outbox_debezium::Note;
 use serde_json::json;
 
 use crate::Failure;
-use crate::terminal::{print_json, print_line, printable};
+use crate::terminal::{print_aside, print_json, print_line, printable};
 
 const OWNER_ONLY: u32 = 0o600;
 const NEXT_STEP: &str = "Follow the cut-over in docs/debezium.md. If the table has a published_at \
@@ -57,9 +57,9 @@ impl FromDebezium {
         );
         list("Not carried over:", &import.not_carried, false);
         if let Some(output) = &self.output {
-            eprintln!("\nWrote {}.", output.display());
+            print_aside(format_args!("\nWrote {}.", output.display()));
         }
-        eprintln!("\n{NEXT_STEP}");
+        print_aside(format_args!("\n{NEXT_STEP}"));
         Ok(())
     }
 }
@@ -71,7 +71,7 @@ fn list(heading: &str, notes: &[Note], needs_action: bool) {
     let line = |note: &Note| printable(&format!("  {}: {}", note.setting, note.reason));
     let lines = Vec::from_iter(chosen.map(line));
     if !lines.is_empty() {
-        eprintln!("\n{heading}\n{}", lines.join("\n"));
+        print_aside(format_args!("\n{heading}\n{}", lines.join("\n")));
     }
 }
 
