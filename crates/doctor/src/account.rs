@@ -1,7 +1,8 @@
 //! The NATS account and user: whether the stream can be created, and whether the relay may publish.
 
-use outbox_checkpoint::{Bucket, STREAM as BUCKET_STREAM};
-use outbox_fault::{Fault, Result};
+use outbox_checkpoint::{BUCKET, Bucket, STREAM as BUCKET_STREAM};
+use outbox_fault::words::shell_word;
+use outbox_fault::{Fault, Result, overlap};
 use outbox_pipeline::Config;
 use outbox_publisher::{Api, covers};
 use outbox_table::Outbox;
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::Severity;
 use crate::report::Notes;
+use crate::stream::has_fast_batches;
 
 /// Answered by NATS 2.10 and later.
 const USER_INFO: &str = "$SYS.REQ.USER.INFO";
@@ -29,6 +31,11 @@ pub(crate) async fn check(
 ) -> Result<String> {
     let is_new = api.stream_info(&config.stream).await?.is_none();
     let lacks_bucket = api.stream_info(BUCKET_STREAM).await?.is_none();
+    let missing = [
+        is_new.then(|| add_stream(config, api, outbox)),
+        lacks_bucket.then(|| format!("`nats kv add {BUCKET} --max-bucket-size 16MB`")),
+    ];
+    let missing: Vec<_> = missing.into_iter().flatten().collect();
     let checks = async {
         if let Some(outbox) = outbox {
             check_permissions(config, api, outbox, notes).await?;
@@ -36,7 +43,7 @@ pub(crate) async fn check(
                 check_overlap(api, &outbox.router.subject_filter(), notes).await?;
             }
         }
-        check_limits(api, i64::from(is_new) + i64::from(lacks_bucket), notes).await
+        check_limits(api, &missing, notes).await
     };
     match checks.await {
         // The relay can do without these requests.
@@ -101,18 +108,6 @@ impl Permission {
     }
 }
 
-/// Whether some subject matches both.
-fn overlap(one: &str, other: &str) -> bool {
-    let (mut one, mut other) = (one.split('.'), other.split('.'));
-    loop {
-        match (one.next(), other.next()) {
-            (None, None) | (Some(">"), Some(_)) | (Some(_), Some(">")) => return true,
-            (Some(ours), Some(theirs)) if ours == theirs || ours == "*" || theirs == "*" => {}
-            _ => return false,
-        }
-    }
-}
-
 async fn check_overlap(api: &Api, subjects: &str, notes: &mut Notes) -> Result<()> {
     #[derive(Deserialize)]
     struct Names {
@@ -130,7 +125,23 @@ async fn check_overlap(api: &Api, subjects: &str, notes: &mut Notes) -> Result<(
     Ok(())
 }
 
-async fn check_limits(api: &Api, new_streams: i64, notes: &mut Notes) -> Result<()> {
+fn add_stream(config: &Config, api: &Api, outbox: Option<&Outbox>) -> String {
+    let name = shell_word(&config.stream);
+    let subjects = outbox.map(|outbox| shell_word(&outbox.router.subject_filter()));
+    let subjects = subjects.as_deref().unwrap_or("<subjects>");
+    let fast = if has_fast_batches(api) {
+        " --allow-fast"
+    } else {
+        ""
+    };
+    format!(
+        "`nats stream add {name} --subjects {subjects} --max-bytes <size> --discard new{fast} --defaults`"
+    )
+}
+
+/// `missing` has the command that creates each stream that does not exist yet.
+async fn check_limits(api: &Api, missing: &[String], notes: &mut Notes) -> Result<()> {
+    let new_streams = missing.len() as i64;
     let account: Value = api
         .call("to describe the account", "INFO", json!({}))
         .await?;
@@ -155,8 +166,7 @@ async fn check_limits(api: &Api, new_streams: i64, notes: &mut Notes) -> Result<
         notes.fault(
             "account_limit",
             "the account wants a size limit on each stream, and the relay sets none",
-            "Create the stream with `nats stream add --max-bytes <size> --discard new`, and the bucket \
-             with `nats kv add outbox_relay --max-bucket-size 16MB`.",
+            format!("Run {}.", missing.join(" and ")),
         );
     }
     Ok(())

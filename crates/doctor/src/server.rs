@@ -11,6 +11,9 @@ use crate::checkpoint::Start;
 use crate::lock;
 use crate::report::Notes;
 
+/// One takes text and one bytea. Their arguments differ between versions of Postgres.
+pub(crate) const EMIT_FUNCTIONS: &str = "pg_proc WHERE proname = 'pg_logical_emit_message' AND pronamespace = 'pg_catalog'::regnamespace";
+
 /// A setting whose value is a risk.
 struct Risk {
     reason: &'static str,
@@ -84,12 +87,7 @@ pub(crate) async fn check(
         check_source_connection(config, client, outbox, notes).await?;
     }
     if config.message_prefix.is_some() {
-        let database = identifier(config.postgres.database());
-        notes.warn(
-            "forgeable_messages",
-            "logical messages count as events, and any role that can connect may write one",
-            format!("Run `REVOKE CONNECT ON DATABASE {database} FROM PUBLIC;`, and grant it to trusted roles."),
-        );
+        check_who_may_emit(client, notes).await?;
     }
     let applies = |risk: &&Risk| risk.source.is_none_or(|source| source == config.source);
     for risk in RISKS.iter().filter(applies) {
@@ -101,6 +99,28 @@ pub(crate) async fn check(
     let query = "SELECT split_part(current_setting('server_version'), ' ', 1)";
     let version: String = client.query_one(query, &[]).await?.get(0);
     Ok(format!("version {version}, as {}", config.postgres))
+}
+
+async fn check_who_may_emit(client: &Client, notes: &mut Notes) -> Result<()> {
+    let query = format!(
+        "SELECT string_agg(oid::regprocedure::text, ', ') FROM {EMIT_FUNCTIONS} \
+         AND has_function_privilege('public', oid, 'EXECUTE')"
+    );
+    if let Some(open) = client
+        .query_one(&query, &[])
+        .await?
+        .get::<_, Option<&str>>(0)
+    {
+        notes.warn(
+            "forgeable_messages",
+            "logical messages count as events, and any role that can connect may write one",
+            format!(
+                "Grant EXECUTE on pg_logical_emit_message to the relay's role and to those that \
+                 write events, then run `REVOKE EXECUTE ON FUNCTION {open} FROM PUBLIC;`"
+            ),
+        );
+    }
+    Ok(())
 }
 
 async fn check_source_connection(

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use outbox_checkpoint::STREAM as BUCKET_STREAM;
+use outbox_checkpoint::{BUCKET, STREAM as BUCKET_STREAM};
 use outbox_fault::Result;
+use outbox_fault::words::{counted, shell_word};
 use outbox_pipeline::Config;
 use outbox_publisher::{Api, JetStream, Stream};
 use outbox_table::Outbox;
@@ -76,7 +77,7 @@ pub(crate) async fn check(
     let name = &config.stream;
     if let Some(bucket) = describe(api, BUCKET_STREAM).await? {
         bucket.check_storage(notes);
-        bucket.check_age("a checkpoint", notes);
+        bucket.check_age("a checkpoint", "--ttl 0", notes);
     }
     let template = config.routing.subject.as_ref().map(ToString::to_string);
     if template.is_some_and(|template| template.contains("{aggregate_id}")) {
@@ -94,22 +95,23 @@ pub(crate) async fn check(
         notes.passed(ours.await?.state().await);
     }
     stream.check_storage(notes);
-    stream.check_age("an event", notes);
+    stream.check_age("an event", "--max-age 0", notes);
     stream.check_retention(notes);
     stream.check_limits(notes);
-    stream.check_speed(api.connection.client.is_server_compatible(2, 14, 0), notes);
+    stream.check_speed(has_fast_batches(api), notes);
     let Description { config, state, .. } = stream;
+    let messages = counted(state.messages, "message", "messages");
     Ok(match config.num_replicas {
         ..=1 => format!(
-            "{name} holds {} messages on one server, where a power cut loses what is not yet synced \
-             unless sync_interval is always",
-            state.messages
+            "{name} holds {messages} on one server, where a power cut loses what is not yet synced \
+             unless sync_interval is always"
         ),
-        replicas => format!(
-            "{name} holds {} messages on {replicas} replicas",
-            state.messages
-        ),
+        replicas => format!("{name} holds {messages} on {replicas} replicas"),
     })
+}
+
+pub(crate) fn has_fast_batches(api: &Api) -> bool {
+    api.connection.client.is_server_compatible(2, 14, 0)
 }
 
 async fn describe(api: &Api, name: &str) -> Result<Option<Description>> {
@@ -122,7 +124,10 @@ async fn describe(api: &Api, name: &str) -> Result<Option<Description>> {
 
 impl Description {
     fn edit(&self, flags: &str) -> String {
-        format!("`nats stream edit {} {flags}`", self.config.name)
+        match self.config.name.as_str() {
+            BUCKET_STREAM => format!("`nats kv edit {BUCKET} {flags}`"),
+            name => format!("`nats stream edit {} {flags}`", shell_word(name)),
+        }
     }
 
     fn check_storage(&self, notes: &mut Notes) {
@@ -164,22 +169,24 @@ impl Description {
             notes.warn(
                 "replica_offline",
                 format!("replica {} of stream {name} is offline", replica.name),
-                format!("Start that server, or run `nats stream cluster peer-remove {name}`"),
+                format!(
+                    "Start that server, or run `nats stream cluster evacuate {} {}`. A NATS that \
+                     is too old for that takes `peer-remove` in place of `evacuate`.",
+                    shell_word(name),
+                    shell_word(&replica.name)
+                ),
             );
         }
     }
 
-    fn check_age(&self, what: &str, notes: &mut Notes) {
+    fn check_age(&self, what: &str, no_limit: &str, notes: &mut Notes) {
         let Settings { name, max_age, .. } = &self.config;
         if *max_age > 0 {
             let seconds = Duration::from_nanos(*max_age).as_secs();
             notes.warn(
                 "max_age",
                 format!("stream {name} drops {what} after {seconds} s, read or not"),
-                format!(
-                    "Keep that above any outage, or run {}",
-                    self.edit("--max-age 0")
-                ),
+                format!("Keep that above any outage, or run {}", self.edit(no_limit)),
             );
         }
     }
@@ -239,8 +246,8 @@ impl Description {
             notes.warn(
                 "discards_old",
                 format!(
-                    "stream {name} keeps only {} events of each subject",
-                    config.max_msgs_per_subject
+                    "stream {name} keeps only {} of each subject",
+                    counted(config.max_msgs_per_subject, "event", "events")
                 ),
                 format!("Run {}", self.edit("--max-msgs-per-subject=-1")),
             );
@@ -251,14 +258,14 @@ impl Description {
         let name = &self.config.name;
         if !self.config.allow_batched {
             let upgrade = if has_fast_batches {
-                "Set"
+                "Run"
             } else {
-                "Upgrade NATS to 2.14, and set"
+                "Upgrade NATS to 2.14, and run"
             };
             notes.warn(
                 "no_fast_batches",
                 format!("stream {name} takes no fast batches, so one aggregate gets one event per round trip"),
-                format!("{upgrade} allow_batched to true in `nats stream edit {name} --interactive`."),
+                format!("{upgrade} {}", self.edit("--allow-fast")),
             );
         }
         if Duration::from_nanos(self.config.duplicate_window) > LONG_WINDOW {

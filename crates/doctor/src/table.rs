@@ -1,5 +1,6 @@
 //! The outbox table: the relay's rights on it, its indexes, and what its columns cannot promise.
 
+use outbox_fault::words::counted;
 use outbox_fault::{Fault, Result};
 use outbox_pipeline::SourceKind;
 use outbox_pipeline::live::{missing_indexes, needed_privileges, terms};
@@ -8,6 +9,7 @@ use outbox_table::{AfterPublish, DeadLetters, Outbox, identifier};
 
 use crate::checkpoint::Start;
 use crate::report::Notes;
+use crate::server::EMIT_FUNCTIONS;
 use crate::{Severity, Subject};
 
 pub(crate) async fn check(
@@ -43,9 +45,12 @@ async fn check_table_reads(
     let Outbox {
         table, role, oid, ..
     } = subject.outbox;
-    let query = "SELECT row_security_active($1::oid), \
-                 has_database_privilege(current_database(), 'TEMPORARY')";
-    let row = subject.client.query_one(query, &[oid]).await?;
+    let query = format!(
+        "SELECT row_security_active($1::oid), has_database_privilege(current_database(), 'TEMPORARY'), \
+         has_function_privilege(oid, 'EXECUTE'), oid::regprocedure::text \
+         FROM {EMIT_FUNCTIONS} AND proargtypes[2] = 'text'::regtype"
+    );
+    let row = subject.client.query_one(&query, &[oid]).await?;
     if row.get(0) {
         notes.add(
             Severity::fault_if(start.reads_table || terms.after_publish != AfterPublish::Keep),
@@ -54,13 +59,29 @@ async fn check_table_reads(
             format!("Run `ALTER ROLE {role} BYPASSRLS;`"),
         );
     }
-    if terms.source == SourceKind::Wal && !row.get::<_, bool>(1) {
-        let database = identifier(subject.config.postgres.database());
-        let fault = Fault::MayNot {
-            action: "create a temporary table, which it needs for existing rows and gaps".into(),
-            grant: format!("GRANT TEMPORARY ON DATABASE {database} TO {role};"),
-        };
-        notes.relay_says(Severity::fault_if(start.reads_table), &fault);
+    let (database, emit) = (
+        identifier(subject.config.postgres.database()),
+        row.get::<_, &str>(3),
+    );
+    for (allowed, action, right) in [
+        (
+            row.get::<_, bool>(1),
+            "create a temporary table",
+            format!("TEMPORARY ON DATABASE {database}"),
+        ),
+        (
+            row.get(2),
+            "call pg_logical_emit_message",
+            format!("EXECUTE ON FUNCTION {emit}"),
+        ),
+    ] {
+        if terms.source == SourceKind::Wal && !allowed {
+            let fault = Fault::MayNot {
+                action: format!("{action}, which it needs for existing rows and gaps"),
+                grant: format!("GRANT {right} TO {role};"),
+            };
+            notes.relay_says(Severity::fault_if(start.reads_table), &fault);
+        }
     }
     Ok(())
 }
@@ -158,8 +179,9 @@ async fn check_dead_letters(subject: &Subject<'_>, notes: &mut Notes) -> Result<
             notes.warn(
                 "dead_letters",
                 format!(
-                    "dead letters: {}, with {} events parked behind them",
-                    counts.dead, counts.parked
+                    "dead letters: {}, with {} parked behind",
+                    counts.dead,
+                    counted(counts.parked, "event", "events")
                 ),
                 "Run `outbox-relay dead-letters list`, then retry or discard each.",
             );

@@ -111,6 +111,18 @@ async fn streams_that_lose_refuse_or_slow_down_events() {
 }
 
 #[tokio::test]
+async fn the_remedy_for_a_missing_subject_keeps_the_others() {
+    let world = World::start().await;
+    let subjects = ["orders.>", "outbox.event.order", "audit"].map(String::from);
+    let stream = world.stream().await;
+    stream
+        .create(|config| config.subjects = subjects.into())
+        .await;
+    let found = Diagnosis::of(&world.relay()).await;
+    found.advises("--subjects 'orders.>,audit,outbox.event.>'`");
+}
+
+#[tokio::test]
 async fn a_bucket_that_forgets_checkpoints() {
     let world = World::start().await;
     let forgetful = |config: &mut Config| {
@@ -124,7 +136,8 @@ async fn a_bucket_that_forgets_checkpoints() {
         .create(forgetful)
         .await;
     let found = Diagnosis::of(&world.relay()).await;
-    found.faults(&["memory_storage"]).warns(&["max_age"]);
+    let found = found.faults(&["memory_storage"]).warns(&["max_age"]);
+    found.advises("`nats kv edit outbox_relay --ttl 0`");
 }
 
 #[tokio::test]
@@ -170,7 +183,9 @@ async fn permissions_and_account_limits() {
         .start()
         .await;
     let found = Diagnosis::of(&as_user(&world, "mute")).await;
-    found.faults(&["account_limit", "nats_permission", "nats_permission"]);
+    found
+        .faults(&["account_limit", "nats_permission", "nats_permission"])
+        .advises("`nats stream add OUTBOX --subjects 'outbox.event.>' --max-bytes");
     Diagnosis::of(&as_user(&world, "blind"))
         .await
         .faults(&[])

@@ -216,3 +216,31 @@ async fn a_dead_letter_table_that_the_role_may_not_use() {
     let found = Diagnosis::of(&relay).await;
     assert!(!found.reasons("warning").contains(&unwritable[0]));
 }
+
+#[tokio::test]
+async fn restricting_messages_ends_one_warning_and_needs_a_grant_to_the_relay() {
+    let world = World::builder().without_table().start().await;
+    let migration = world.relay().output(&["init", "--print"]).await.stdout;
+    let role = "CREATE USER relay REPLICATION PASSWORD 'pw'; GRANT ALL ON ALL TABLES IN SCHEMA public TO relay";
+    world.postgres.execute(migration + role).await;
+    world.postgres.execute(ONE_ROW).await;
+    let relay = world
+        .relay()
+        .database_url(&world.postgres.url_as("relay", "pw"));
+    let (relay, forgeable) = (
+        relay.args(["--message-prefix", "shop"]),
+        ["forgeable_messages"],
+    );
+    let found = Diagnosis::of(&relay).await.faults(&[]).warns(&forgeable);
+    found.follow(&world, &forgeable).await;
+
+    let found = Diagnosis::of(&relay).await.faults(&["privilege"]);
+    assert!(!found.reasons("warning").contains(&forgeable[0]));
+    found.follow(&world, &["privilege"]).await;
+    Diagnosis::of(&relay).await.faults(&[]);
+    let _running = relay.ready().await;
+    world.messages(1).await;
+}
+
+const ONE_ROW: &str = "INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)
+                       VALUES ('order', '1', 'order.created', '{}')";

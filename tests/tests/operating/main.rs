@@ -85,6 +85,12 @@ impl Diagnosis {
         self
     }
 
+    #[track_caller]
+    fn advises(&self, words: &str) {
+        let has_them = |found: &Value| found["remedy"].as_str().unwrap().contains(words);
+        assert!(self.findings().any(has_them), "no {words} in {:#}", self.0);
+    }
+
     /// Runs the first statement in each remedy for these reasons.
     async fn follow(&self, world: &World, reasons: &[&str]) {
         for found in self

@@ -234,3 +234,28 @@ async fn neither_a_wiped_nats_nor_a_count_that_hangs_is_an_obstacle() {
     output.assert_says("events behind them: unknown");
     assert_eq!(slots_and_publications(&world).await, [""; 0]);
 }
+
+#[tokio::test]
+async fn a_discarded_row_is_not_waiting() {
+    let world = marked_world().await;
+    let relay = world.relay().ready().await;
+    world
+        .insert_one("a", &format!("{:?}", "x".repeat(1_100_000)))
+        .await;
+    world.insert_one("b", "{}").await;
+    world.messages(1).await;
+    let id = "SELECT event_id FROM outbox_relay_dead_letters";
+    let id: String = world.postgres.value(id).await;
+    let discard = ["dead-letters", "discard", &id, "--yes"];
+    world.relay().output(&discard).await.assert_code(0);
+    relay.terminate().await.assert_code(0);
+    wait_for_no_relay(&world).await;
+
+    world.insert(2, 1).await;
+    let report = world.relay().output(&["teardown", "--json"]).await.json();
+    let unpublished = &report["unpublished"];
+    assert_eq!(
+        [&unpublished["in_table"], &unpublished["dead_letters"]],
+        [2, 0]
+    );
+}

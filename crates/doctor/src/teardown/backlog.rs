@@ -2,7 +2,7 @@
 
 use outbox_fault::Result;
 use outbox_pipeline::live::terms;
-use outbox_table::{AfterPublish, DeadLetters, Outbox, Publication, Slot, identifier};
+use outbox_table::{AfterPublish, DeadLetters, Outbox, Publication, Selection, Slot, identifier};
 use serde::Serialize;
 
 use super::Teardown;
@@ -10,12 +10,12 @@ use super::Teardown;
 /// Counting decodes all the WAL that the slot keeps, into temporary files on a disk that may be nearly full.
 const GIVE_UP_COUNTING: &str = "SET statement_timeout = '10s'";
 
-/// `None` is unknown. One event can count in each figure.
+/// `None` is unknown. One event can count in the slot and in another figure.
 #[derive(Debug, Default, Serialize)]
 pub struct Backlog {
     /// Events past the slot's confirmed position.
     pub in_slot: Option<u64>,
-    /// Rows that wait to be marked or deleted.
+    /// Rows that wait to be marked or deleted, less those that are dead letters, parked or discarded.
     pub in_table: Option<u64>,
     /// Dead letters, and the events behind them.
     pub dead_letters: Option<u64>,
@@ -58,10 +58,15 @@ impl Teardown<'_> {
     }
 
     async fn waiting_rows(&self, outbox: &Outbox) -> Result<Option<u64>> {
-        Ok(match terms(self.config, outbox)?.after_publish {
-            AfterPublish::Keep => None,
-            _ => Some(outbox.census(&self.client).await?.unmarked),
-        })
+        if terms(self.config, outbox)?.after_publish == AfterPublish::Keep {
+            return Ok(None);
+        }
+        let query = outbox.count_sql(&Selection {
+            except_dead_letters: DeadLetters(outbox).exist(&self.client).await?,
+            ..Selection::default()
+        });
+        let row = self.client.query_one(&query, &[]).await?;
+        Ok(Some(row.get::<_, i64>(0) as u64))
     }
 
     async fn letters(&self, outbox: &Outbox) -> Result<u64> {
