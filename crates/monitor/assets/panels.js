@@ -62,7 +62,7 @@ export { outboxTable as table };
 export function stream({ stream, nats_problem }) {
   if (!stream) return [soft(nats_problem ? "Unknown, while NATS cannot be read." : "The stream does not exist yet.")];
   const totals = facts([["Messages", `${number(stream.messages)} · ${bytes(stream.size_bytes)}`]]);
-  if (!stream.consumers) return [totals, soft(`The backlog of its ${number(stream.consumer_count)} consumers is ${UNKNOWN}.`)];
+  if (!stream.consumers) return [totals, soft(`Consumers: ${number(stream.consumer_count)}. The backlog is ${UNKNOWN}.`)];
   if (!stream.consumers.length) return [totals, soft("No consumer reads this stream.")];
   const rows = stream.consumers.map(({ name, backlog, awaiting_ack }) => [name, number(backlog), number(awaiting_ack)]);
   const more = stream.consumer_count - rows.length;

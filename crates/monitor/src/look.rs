@@ -41,7 +41,11 @@ pub async fn look(config: &Config, listen: SocketAddr) -> Status {
         return Status::new(theirs.outbox, theirs.relay, database, broker);
     }
     let mut status = Status::new(outbox, None, database, broker);
-    if status.problem.is_none() {
+    if matches!(record, Some(None))
+        && let Some(verdict) = verdict::of_no_checkpoint(&status)
+    {
+        (status.health, status.summary, status.problem) = verdict;
+    } else if status.problem.is_none() {
         explain_silence(&mut status, record, listen);
     }
     status

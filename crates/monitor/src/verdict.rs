@@ -40,6 +40,22 @@ pub(crate) fn of_relay_elsewhere(status: &Status) -> Verdict {
     ))
 }
 
+/// Without a checkpoint, a missing slot is no gap: the first run is still to come.
+pub(crate) fn of_no_checkpoint(status: &Status) -> Option<Verdict> {
+    let slot = status.database.slot.as_ref()?;
+    if slot.state != SlotState::Missing || server_problem(status).is_some() {
+        return None;
+    }
+    let summary = "The slot does not exist yet, and neither does a checkpoint.";
+    let message = "no relay has run with these settings".into();
+    let remedy = "Start one with `outbox-relay run`. If one has, check --slot and --nats-url.";
+    Some((
+        Health::Fault,
+        summary.into(),
+        problem("relay_down", message, remedy),
+    ))
+}
+
 pub(crate) fn problem(reason: &str, message: String, remedy: &str) -> Option<Problem> {
     Some(Problem {
         reason: reason.into(),

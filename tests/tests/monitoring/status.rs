@@ -18,7 +18,7 @@ async fn assert_status_says(world: &World, code: i32, words: &str) {
 #[tokio::test]
 async fn works_with_no_relay_running() {
     let world = World::start().await;
-    assert_status_says(&world, 1, "does not exist").await;
+    assert_status_says(&world, 1, "relay_down: no relay has run").await;
     world.run_relay_once().await;
     world.insert(100, 5).await;
     let least_lag = world.postgres.wal_position().await - world.postgres.confirmed_position().await;
@@ -31,6 +31,10 @@ async fn works_with_no_relay_running() {
     let text = world.relay().output(&["status"]).await.assert_code(0);
     text.assert_says("oldest unpublished  unknown")
         .assert_says("not yet decoded");
+
+    let drop_slot = "SELECT pg_drop_replication_slot('outbox_relay')";
+    world.postgres.execute(drop_slot).await;
+    assert_status_says(&world, 1, "gap: replication slot").await;
 }
 
 #[tokio::test]
@@ -210,6 +214,7 @@ async fn dead_letters_count_as_unpublished_until_discarded() {
     let status = status.await;
     assert_eq!(metric(&relay, "dead_letters").await, Some(1.0));
     assert_status_says(&world, 1, "dead-letters list").await;
+    assert_status_says(&world, 1, "1, with 3 events parked").await;
     let printed = world.relay().output(&["status", "--json"]).await;
     printed.assert_says(r"a\u009b2J");
 
