@@ -24,12 +24,18 @@ pub(crate) fn text(setting: &str, path: &Path) -> Result<String, Failure> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// A file that holds one secret. Line ends after it are not part of it; spaces are.
+/// A file that holds one secret. Blank lines after it are not part of it; spaces on its own line are.
 pub(crate) fn secret(setting: &str, path: &Path) -> Result<SecretString, Failure> {
-    match text(setting, path)?.trim_end_matches(['\r', '\n']) {
+    match without_blank_lines(&text(setting, path)?) {
         "" => Err(unusable(setting, path, "it is empty; put the secret in it")),
         secret => Ok(secret.into()),
     }
+}
+
+fn without_blank_lines(text: &str) -> &str {
+    let visible = text.trim_end().len();
+    let line_end = text[visible..].find(['\r', '\n']);
+    line_end.map_or(text, |spaces| &text[..visible + spaces])
 }
 
 /// Every PEM section of one kind, of which there must be at least one.
@@ -47,4 +53,23 @@ pub(crate) fn private_key(setting: &str, path: &Path) -> Result<PrivateKeyDer<'s
         let why = "it must hold a PEM private key with no passphrase; `openssl pkey` removes one";
         unusable(setting, path, why)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_keeps_its_spaces_and_loses_the_blank_lines_after_it() {
+        for (file, secret) in [
+            (" a b ", " a b "),
+            ("a \r\n", "a "),
+            ("a\n  \n", "a"),
+            ("a \r\n\t\r\n ", "a "),
+            ("a\nb\n", "a\nb"),
+            ("\n \n", ""),
+        ] {
+            assert_eq!(without_blank_lines(file), secret, "{file:?}");
+        }
+    }
 }

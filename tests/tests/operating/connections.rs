@@ -2,11 +2,15 @@
 
 use async_nats::ConnectOptions;
 use outbox_tests::{Nats, PASSWORD, Port, World, eventually};
+use rcgen::{
+    BasicConstraints, CertificateRevocationListParams, CertifiedIssuer, IsCa, KeyIdMethod, KeyPair,
+    date_time_ymd,
+};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
 use crate::Diagnosis;
-use crate::certificates::{Authority, Files};
+use crate::certificates::{Authority, Files, named};
 use crate::least_privileges::with_relay_user;
 
 #[tokio::test]
@@ -73,6 +77,45 @@ async fn mutual_tls_to_both_servers_set_by_variables_and_a_windows_file() {
     Diagnosis::of(&distrusting)
         .await
         .faults(&["connection_rejected"; 2]);
+}
+
+#[tokio::test]
+async fn an_expired_revocation_list_fails_the_handshake() {
+    let mut authority = named("ours", &[]);
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let certificate = named("server", &[]).signed_by(&key, &authority).unwrap();
+    let world = World::builder().postgres(|postgres| {
+        postgres
+            .setting("ssl", "on")
+            .file("server.crt", certificate.pem())
+            .file("server.key", key.serialize_pem())
+    });
+    let (world, files) = (world.start().await, Files::new());
+    let root = files.write("root", &authority.pem());
+    let diagnose = async |mode: &str, last_year: i32| {
+        let list = CertificateRevocationListParams {
+            this_update: date_time_ymd(2000, 1, 1),
+            next_update: date_time_ymd(last_year, 1, 1),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: Vec::new(),
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        let list = list.signed_by(&authority).unwrap().pem().unwrap();
+        let relay = world
+            .relay()
+            .env("PGSSLMODE", mode)
+            .env("PGSSLROOTCERT", &root);
+        Diagnosis::of(&relay.env("PGSSLCRL", files.write("list", &list))).await
+    };
+    diagnose("verify-ca", 2999).await.faults(&[]);
+    let found = diagnose("verify-ca", 2001).await;
+    let found = found.faults(&["connection_rejected"]);
+    assert!(found.0.to_string().contains("sslcrl has expired"));
+    // As in libpq, this mode goes on in plain text.
+    diagnose("prefer", 2001).await.faults(&[]);
 }
 
 #[tokio::test]

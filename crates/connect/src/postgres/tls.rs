@@ -1,9 +1,11 @@
 //! libpq's `ssl*` options, and the handshake that follows from them.
 
+use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use postgres_protocol::message::frontend;
+use rustls::CertificateError::ExpiredRevocationListContext;
 use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -96,9 +98,8 @@ impl TlsSettings {
         }
         let name = self.server_name(host, tcp.peer_addr()?.ip())?;
         let connector = TlsConnector::from(Arc::new(self.config()?));
-        Ok(Transport::Tls(Box::new(
-            connector.connect(name, tcp).await?,
-        )))
+        let stream = connector.connect(name, tcp).await;
+        Ok(Transport::Tls(Box::new(stream.map_err(failed_handshake)?)))
     }
 
     /// The peer's address stands in only where no name is checked: it comes from DNS, and proves nothing.
@@ -148,6 +149,7 @@ impl TlsSettings {
         store.add_parsable_certificates(roots.iter().cloned());
         let chain = WebPkiServerVerifier::builder_with_provider(store.into(), provider.clone())
             .with_crls(revocations.transpose()?.unwrap_or_default())
+            .enforce_revocation_expiration()
             .build()
             .map_err(|e| Failure::Rejected(format!("{e}; check sslrootcert and sslcrl")))?;
         Ok(Some(Trust {
@@ -177,6 +179,17 @@ impl TlsSettings {
             )),
             (None, _) => Ok(None),
         }
+    }
+}
+
+fn failed_handshake(error: io::Error) -> Failure {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(ExpiredRevocationListContext { .. })) => {
+            Failure::rejected(
+                "the revocation list in sslcrl has expired; get a current one from its authority",
+            )
+        }
+        _ => error.into(),
     }
 }
 
