@@ -1,7 +1,8 @@
 //! The NATS account and user: whether the stream can be created, and whether the relay may publish.
 
-use outbox_checkpoint::Bucket;
-use outbox_fault::{Fault, Result};
+use outbox_checkpoint::{BUCKET, Bucket, STREAM as BUCKET_STREAM};
+use outbox_fault::words::shell_word;
+use outbox_fault::{Fault, Result, overlap};
 use outbox_pipeline::Config;
 use outbox_publisher::{Api, covers};
 use outbox_table::Outbox;
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::Severity;
 use crate::report::Notes;
+use crate::stream::has_fast_batches;
 
 /// Answered by NATS 2.10 and later.
 const USER_INFO: &str = "$SYS.REQ.USER.INFO";
@@ -28,6 +30,12 @@ pub(crate) async fn check(
     notes: &mut Notes,
 ) -> Result<String> {
     let is_new = api.stream_info(&config.stream).await?.is_none();
+    let lacks_bucket = api.stream_info(BUCKET_STREAM).await?.is_none();
+    let missing = [
+        is_new.then(|| add_stream(config, api, outbox)),
+        lacks_bucket.then(|| format!("`nats kv add {BUCKET} --max-bucket-size 16MB`")),
+    ];
+    let missing: Vec<_> = missing.into_iter().flatten().collect();
     let checks = async {
         if let Some(outbox) = outbox {
             check_permissions(config, api, outbox, notes).await?;
@@ -35,7 +43,7 @@ pub(crate) async fn check(
                 check_overlap(api, &outbox.router.subject_filter(), notes).await?;
             }
         }
-        check_limits(api, is_new, notes).await
+        check_limits(api, &missing, notes).await
     };
     match checks.await {
         // The relay can do without these requests.
@@ -93,7 +101,7 @@ impl Permission {
     /// A fault if no subject of `filter` is allowed, and a warning if only some are.
     fn obstacle(&self, filter: &str) -> Option<Severity> {
         let whole = |rules: &[String]| rules.iter().any(|rule| covers(rule, filter));
-        let part = |rules: &[String]| rules.iter().any(|rule| covers(filter, rule));
+        let part = |rules: &[String]| rules.iter().any(|rule| overlap(filter, rule));
         let allowed = self.allow.is_empty() || whole(&self.allow);
         let never = whole(&self.deny) || !allowed && !part(&self.allow);
         (never || !allowed || part(&self.deny)).then_some(Severity::fault_if(never))
@@ -117,33 +125,48 @@ async fn check_overlap(api: &Api, subjects: &str, notes: &mut Notes) -> Result<(
     Ok(())
 }
 
-async fn check_limits(api: &Api, is_new: bool, notes: &mut Notes) -> Result<()> {
+fn add_stream(config: &Config, api: &Api, outbox: Option<&Outbox>) -> String {
+    let name = shell_word(&config.stream);
+    let subjects = outbox.map(|outbox| shell_word(&outbox.router.subject_filter()));
+    let subjects = subjects.as_deref().unwrap_or("<subjects>");
+    let fast = if has_fast_batches(api) {
+        " --allow-fast"
+    } else {
+        ""
+    };
+    format!(
+        "`nats stream add {name} --subjects {subjects} --max-bytes <size> --discard new{fast} --defaults`"
+    )
+}
+
+/// `missing` has the command that creates each stream that does not exist yet.
+async fn check_limits(api: &Api, missing: &[String], notes: &mut Notes) -> Result<()> {
+    let new_streams = missing.len() as i64;
     let account: Value = api
         .call("to describe the account", "INFO", json!({}))
         .await?;
     let limits = &account["limits"];
-    let reached = |used: &str, limit: &str| {
+    let lacks_room = |used: &str, more: i64, limit: &str| {
         let limit = limits[limit].as_i64().filter(|&limit| limit > 0);
-        limit.is_some() && account[used].as_i64() >= limit
+        limit.is_some() && account[used].as_i64().map(|used| used + more) > limit
     };
     let raise =
         "Raise the account's JetStream limits, or free what `nats account info` shows as used.";
-    if reached("storage", "max_storage") {
+    if lacks_room("storage", 1, "max_storage") {
         notes.fault("stream_full", "the account's storage is used up", raise);
     }
-    if is_new && reached("streams", "max_streams") {
+    if new_streams > 0 && lacks_room("streams", new_streams, "max_streams") {
         notes.fault(
             "account_limit",
-            "the account may have no further stream",
+            "the account may have too few streams for the relay's and the checkpoint's bucket",
             raise,
         );
     }
-    if is_new && limits["max_bytes_required"] == true {
+    if new_streams > 0 && limits["max_bytes_required"] == true {
         notes.fault(
             "account_limit",
             "the account wants a size limit on each stream, and the relay sets none",
-            "Create the stream with `nats stream add --max-bytes <size> --discard new`, and the bucket \
-             with `nats kv add outbox_relay --max-bucket-size 16MB`.",
+            format!("Run {}.", missing.join(" and ")),
         );
     }
     Ok(())
@@ -166,6 +189,9 @@ mod tests {
                 json!({ "deny": ["outbox.event.order"] }),
                 Some(Severity::Warning),
             ),
+            (json!({ "allow": ["*.*.order"] }), Some(Severity::Warning)),
+            (json!({ "deny": ["*.*.order"] }), Some(Severity::Warning)),
+            (json!({ "deny": ["outbox.*", "outbox.event.a.>"] }), None),
             (json!({ "allow": ["other.>"] }), Some(Severity::Fault)),
             (
                 json!({ "allow": [">"], "deny": ["outbox.>"] }),

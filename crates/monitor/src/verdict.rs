@@ -30,6 +30,32 @@ pub(crate) fn of(status: &Status) -> Verdict {
     })
 }
 
+/// For a relay that does not answer us, and shows only in the two servers.
+pub(crate) fn of_relay_elsewhere(status: &Status) -> Verdict {
+    let summary = "A relay elsewhere has this outbox: name it with --listen for its state.";
+    late(status, "A relay elsewhere has this outbox, and is").unwrap_or((
+        Health::Ok,
+        summary.into(),
+        None,
+    ))
+}
+
+/// Without a checkpoint, a missing slot is no gap: the first run is still to come.
+pub(crate) fn of_no_checkpoint(status: &Status) -> Option<Verdict> {
+    let slot = status.database.slot.as_ref()?;
+    if slot.state != SlotState::Missing || server_problem(status).is_some() {
+        return None;
+    }
+    let summary = "The slot does not exist yet, and neither does a checkpoint.";
+    let message = "no relay has run with these settings".into();
+    let remedy = "Start one with `outbox-relay run`. If one has, check --slot and --nats-url.";
+    Some((
+        Health::Fault,
+        summary.into(),
+        problem("relay_down", message, remedy),
+    ))
+}
+
 pub(crate) fn problem(reason: &str, message: String, remedy: &str) -> Option<Problem> {
     Some(Problem {
         reason: reason.into(),
@@ -128,6 +154,10 @@ fn behind(status: &Status) -> Option<Verdict> {
         );
         return Some((Health::Warning, summary, None));
     }
+    late(status, lead)
+}
+
+fn late(status: &Status, lead: &str) -> Option<Verdict> {
     let age = status.database.oldest_unpublished_age_seconds;
     let lag = status
         .database

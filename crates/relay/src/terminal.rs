@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 pub(crate) use outbox_inspect::printable;
+use outbox_inspect::printable_json;
 use serde::Serialize;
 
 use crate::Failure;
@@ -14,6 +15,16 @@ const PLAIN_LINE_EVERY: Duration = Duration::from_secs(2);
 
 pub(crate) fn print_line(text: &str) -> Result<(), Failure> {
     unless_reader_left(writeln!(io::stdout(), "{text}"))
+}
+
+/// Unlike `eprint!`, this does not panic when nobody reads standard error.
+fn write_aside(text: impl Display) {
+    let _ = write!(io::stderr(), "{text}");
+}
+
+/// A line on standard error.
+pub(crate) fn print_aside(text: impl Display) {
+    write_aside(format_args!("{text}\n"));
 }
 
 /// A reader that leaves early, as `head` does, is no failure.
@@ -27,26 +38,26 @@ pub(crate) fn unless_reader_left(written: io::Result<()>) -> Result<(), Failure>
 }
 
 pub(crate) fn print_json(value: &impl Serialize) -> Result<(), Failure> {
-    print_line(&serde_json::to_string_pretty(value).map_err(Failure::failed)?)
+    print_line(&printable_json(value))
 }
 
 pub(crate) fn print_report(report: &(impl Serialize + Display), json: bool) -> Result<(), Failure> {
     match json {
-        true => print_line(&outbox_inspect::printable_json(report)),
+        true => print_json(report),
         false => print_line(&report.to_string()),
     }
 }
 
 /// Fails unless `yes` was given, or the answer on standard input is yes.
-pub(crate) fn confirm(question: &str, yes: bool) -> Result<(), Failure> {
+pub(crate) async fn confirm(question: &str, yes: bool) -> Result<(), Failure> {
     if yes {
         return Ok(());
     }
-    eprint!("{question} [y/N] ");
-    let mut answer = String::new();
-    io::stdin()
-        .read_line(&mut answer)
-        .map_err(Failure::failed)?;
+    write_aside(format_args!("{question} [y/N] "));
+    // On another thread, since the connections must go on answering pings while the user thinks.
+    let line = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose());
+    let line = line.await.map_err(Failure::failed)?;
+    let answer = line.map_err(Failure::failed)?.unwrap_or_default();
     match answer.trim().to_lowercase().as_str() {
         "y" | "yes" => Ok(()),
         _ => Err(Failure::failed(
@@ -77,11 +88,8 @@ impl Progress {
         self.bar.set_position(done);
         if !io::stderr().is_terminal() && self.last_line.elapsed() >= PLAIN_LINE_EVERY {
             self.last_line = Instant::now();
-            eprintln!(
-                "{}: {done} of {}",
-                self.label,
-                self.bar.length().unwrap_or(done)
-            );
+            let total = self.bar.length().unwrap_or(done);
+            print_aside(format_args!("{}: {done} of {total}", self.label));
         }
     }
 }

@@ -6,6 +6,7 @@ mod doctor_nats;
 mod doctor_postgres;
 mod least_privileges;
 mod packaging;
+mod questions;
 mod secrets;
 mod teardown;
 
@@ -80,6 +81,12 @@ impl Diagnosis {
             );
         }
         self
+    }
+
+    #[track_caller]
+    fn advises(&self, words: &str) {
+        let has_them = |found: &Value| found["remedy"].as_str().unwrap().contains(words);
+        assert!(self.findings().any(has_them), "no {words} in {:#}", self.0);
     }
 
     /// Runs the first statement in each remedy for these reasons.

@@ -1,8 +1,11 @@
 //! libpq's `ssl*` options, and the handshake that follows from them.
 
+use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use postgres_protocol::message::frontend;
+use rustls::CertificateError::ExpiredRevocationListContext;
 use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -93,14 +96,27 @@ impl TlsSettings {
                  or lower sslmode",
             ));
         }
-        let name = match ServerName::try_from(host.to_owned()) {
-            Ok(name) => name,
-            Err(_) => tcp.peer_addr()?.ip().into(),
-        };
+        let name = self.server_name(host, tcp.peer_addr()?.ip())?;
         let connector = TlsConnector::from(Arc::new(self.config()?));
-        Ok(Transport::Tls(Box::new(
-            connector.connect(name, tcp).await?,
-        )))
+        let stream = connector.connect(name, tcp).await;
+        Ok(Transport::Tls(Box::new(stream.map_err(failed_handshake)?)))
+    }
+
+    /// The peer's address stands in only where no name is checked: it comes from DNS, and proves nothing.
+    pub(super) fn server_name(
+        &self,
+        host: &str,
+        peer: IpAddr,
+    ) -> Result<ServerName<'static>, Failure> {
+        let without_zone = host.split('%').next().unwrap_or_default();
+        match ServerName::try_from(without_zone.to_owned()) {
+            Ok(name) => Ok(name),
+            Err(_) if self.mode < SslMode::VerifyFull => Ok(peer.into()),
+            Err(_) => Err(Failure::rejected(
+                "sslmode=verify-full needs a host that is a valid DNS name or an IP address; set \
+                 host to the name in the server's certificate, and hostaddr to where it is",
+            )),
+        }
     }
 
     fn config(&self) -> Result<ClientConfig, Failure> {
@@ -133,6 +149,7 @@ impl TlsSettings {
         store.add_parsable_certificates(roots.iter().cloned());
         let chain = WebPkiServerVerifier::builder_with_provider(store.into(), provider.clone())
             .with_crls(revocations.transpose()?.unwrap_or_default())
+            .enforce_revocation_expiration()
             .build()
             .map_err(|e| Failure::Rejected(format!("{e}; check sslrootcert and sslcrl")))?;
         Ok(Some(Trust {
@@ -162,6 +179,17 @@ impl TlsSettings {
             )),
             (None, _) => Ok(None),
         }
+    }
+}
+
+fn failed_handshake(error: io::Error) -> Failure {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(ExpiredRevocationListContext { .. })) => {
+            Failure::rejected(
+                "the revocation list in sslcrl has expired; get a current one from its authority",
+            )
+        }
+        _ => error.into(),
     }
 }
 

@@ -1,7 +1,8 @@
-//! The stream and its consumers.
+//! The stream, its consumers and the checkpoint.
 
 use std::cmp::Reverse;
 
+use outbox_checkpoint::{Bucket, Record, Store};
 use outbox_fault::{Fault, Result};
 use outbox_pipeline::Config;
 use outbox_publisher::Api;
@@ -18,7 +19,7 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_secs(300);
 
 pub(crate) struct NatsSampler<'a> {
     config: &'a Config,
-    pub api: Option<Api>,
+    api: Option<Api>,
     denied_at: Option<Instant>,
 }
 
@@ -37,6 +38,12 @@ impl<'a> NatsSampler<'a> {
             nats_problem: stream.as_ref().err().map(|fault| fault.problem().into()),
             stream: stream.ok().flatten(),
         }
+    }
+
+    /// Call this after a sample. `None` if it is unknown whether the outbox of this name has a record.
+    pub async fn record(&self, name: Option<&str>) -> Option<Option<Record>> {
+        let bucket = Bucket::new(self.api.clone()?, name?, &self.config.slot);
+        known(promptly(Fault::NatsAway, bucket.load()).await)
     }
 
     async fn stream(&mut self) -> Result<Option<Stream>> {

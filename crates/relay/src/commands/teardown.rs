@@ -2,7 +2,7 @@ use clap::Args;
 use outbox_doctor::teardown::{self, Action, Plan};
 use serde::Serialize;
 
-use crate::terminal::{confirm, print_json, print_line, printable};
+use crate::terminal::{confirm, print_aside, print_json, print_line, printable};
 use crate::{Failure, Settings};
 
 #[derive(Debug, Args)]
@@ -14,7 +14,7 @@ Examples:
   outbox-relay teardown --yes")]
 pub struct Teardown {
     /// Do not ask
-    #[arg(long)]
+    #[arg(long, short)]
     yes: bool,
     /// Print the report as JSON
     #[arg(long)]
@@ -39,12 +39,9 @@ impl Teardown {
         if !self.json {
             print_line(&explain(&plan))?;
         } else if has_work && !self.yes {
-            eprintln!("{}", explain(&plan));
+            print_aside(explain(&plan));
         }
-        // The connections must go on answering pings while the user thinks.
-        let agreed = self.yes || !has_work;
-        let answer = tokio::task::spawn_blocking(move || confirm("Remove them?", agreed));
-        let outcome = match answer.await.map_err(Failure::failed)? {
+        let outcome = match confirm("Remove them?", self.yes || !has_work).await {
             Ok(()) => teardown.carry_out(&plan).await.map_err(Failure::failed),
             declined => declined,
         };
