@@ -28,7 +28,6 @@ const SLOW_LINK_BYTES_PER_SECOND: usize = 1 << 20;
 const START: &str = ".0.$FI";
 const APPEND: &str = ".1.$FI";
 const APPEND_AND_END: &str = ".2.$FI";
-const END: &str = ".3.$FI";
 
 #[derive(Deserialize)]
 struct Reply<'a> {
@@ -47,8 +46,6 @@ struct Reply<'a> {
 struct Batch {
     /// Of each reply subject, up to the message's number.
     prefix: String,
-    /// The stream must cover the subject of the message that ends the batch, although it does not store that.
-    subject: String,
     flow: usize,
     sent: usize,
     reported: usize,
@@ -61,7 +58,9 @@ pub(crate) struct Sender {
     replies: Subscriber,
     /// Numbers the sends, so that a late reply is never taken for the current one's.
     sends: u64,
-    open: Option<Batch>,
+    /// A batch, and its newest event, which is held back to end it with. An empty message could end it too,
+    /// but plain subscribers would get that.
+    open: Option<(Batch, Event)>,
 }
 
 impl Sender {
@@ -79,22 +78,19 @@ impl Sender {
     }
 
     pub async fn batch(&mut self, events: &[&Event]) -> Result<Ack> {
-        let mut batch = self.new_batch(events);
-        let exchange = async {
-            let end = |number| match number {
-                _ if number == events.len() => APPEND_AND_END,
-                1 => START,
-                _ => APPEND,
-            };
-            self.write(events, &batch.prefix, 1, end).await?;
-            batch.sent = events.len();
-            self.outcome(&mut batch).await
-        };
-        within_time(size_bytes(events), exchange).await
+        let batch = self.new_batch(events);
+        self.conclude(batch, events).await
     }
 
     pub async fn extend_batch(&mut self, events: &[&Event]) -> Result<()> {
-        let mut batch = self.open.take().unwrap_or_else(|| self.new_batch(events));
+        let Some((&newest, earlier)) = events.split_last() else {
+            return Ok(());
+        };
+        let (mut batch, held) = match self.open.take() {
+            Some((batch, held)) => (batch, Some(held)),
+            None => (self.new_batch(events), None),
+        };
+        let events = Vec::from_iter(held.iter().chain(earlier.iter().copied()));
         let exchange = async {
             for piece in events.chunks(batch.flow) {
                 while batch.sent > batch.reported + WINDOW_FLOWS * batch.flow {
@@ -102,48 +98,51 @@ impl Sender {
                         return Err(cut_short());
                     }
                 }
-                let end = |number| if number == 1 { START } else { APPEND };
-                self.write(piece, &batch.prefix, batch.sent + 1, end)
+                self.write(piece, &batch.prefix, batch.sent + 1, start_or_append)
                     .await?;
                 batch.sent += piece.len();
             }
             Ok(())
         };
-        within_time(size_bytes(events) + WINDOW_FLOWS * FLOW_BYTES, exchange).await?;
-        self.open = Some(batch);
+        within_time(size_bytes(&events) + WINDOW_FLOWS * FLOW_BYTES, exchange).await?;
+        self.open = Some((batch, newest.clone()));
         Ok(())
     }
 
     pub async fn end_batch(&mut self) -> Result<Ack> {
-        let mut batch = self.open.take().ok_or_else(cut_short)?;
+        let (batch, held) = self.open.take().ok_or_else(cut_short)?;
+        self.conclude(batch, &[&held]).await
+    }
+
+    async fn conclude(&mut self, mut batch: Batch, events: &[&Event]) -> Result<Ack> {
         let unreported_bytes = (batch.sent - batch.reported) / batch.flow * FLOW_BYTES;
+        let (first, last) = (batch.sent + 1, batch.sent + events.len());
+        batch.sent = last;
         let exchange = async {
-            let reply = format!("{}{}{END}", batch.prefix, batch.sent + 1);
-            let end = self
-                .client
-                .publish_with_reply(batch.subject.clone(), reply, "".into());
-            end.await.map_err(link_failed)?;
-            self.outcome(&mut batch).await
+            let end = |number| {
+                if number == last {
+                    APPEND_AND_END
+                } else {
+                    start_or_append(number)
+                }
+            };
+            self.write(events, &batch.prefix, first, end).await?;
+            loop {
+                if let Some(ack) = self.hear(&mut batch).await? {
+                    return Ok(ack);
+                }
+            }
         };
-        within_time(unreported_bytes, exchange).await
+        within_time(unreported_bytes + size_bytes(events), exchange).await
     }
 
     fn new_batch(&mut self, events: &[&Event]) -> Batch {
         let flow = (FLOW_BYTES * events.len() / size_bytes(events)).clamp(1, MAX_FLOW_MESSAGES);
         Batch {
             prefix: format!("{}{flow}.fail.", self.next_prefix()),
-            subject: events[0].subject.clone(),
             flow,
             sent: 0,
             reported: 0,
-        }
-    }
-
-    async fn outcome(&mut self, batch: &mut Batch) -> Result<Ack> {
-        loop {
-            if let Some(ack) = self.hear(batch).await? {
-                return Ok(ack);
-            }
         }
     }
 
@@ -257,6 +256,10 @@ fn read(message: &Message) -> Result<Reply<'_>> {
 
 fn unconfirmed(cause: &str) -> Fault {
     Fault::Unconfirmed(cause.into())
+}
+
+fn start_or_append(number: usize) -> &'static str {
+    if number == 1 { START } else { APPEND }
 }
 
 fn cut_short() -> Fault {

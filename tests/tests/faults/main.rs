@@ -7,6 +7,7 @@ mod broker;
 mod cluster;
 mod failover;
 mod links;
+mod long_batches;
 mod migrations;
 mod postgres;
 mod publication;

@@ -116,8 +116,9 @@ impl<'a, D: Database, S: Stream, C: Store> Delivery<'a, D, S, C> {
             activity.sending(progress.lsn(), commit_times.first().copied());
             let (flowing, letters) = self.divert(round.items);
             self.send(flowing, &mut sent).await?;
-            let goes_on =
-                letters.is_empty() && self.publisher.has_room() && self.handover.is_clear();
+            let goes_on = letters.is_empty()
+                && self.publisher.has_room()
+                && self.handover.is_clear(sent.events);
             match goes_on.then(|| self.feed.try_take()).flatten() {
                 Some(next) => round = next,
                 None => break letters,

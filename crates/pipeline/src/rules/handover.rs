@@ -118,15 +118,15 @@ impl Handover {
         while !self.holds_lease() {
             self.save().await;
         }
-        if self.is_far_behind() {
+        if self.is_full(0) {
             // The keeper takes its next batch as this turn ends.
             self.ended.subscribe().changed().await.ok();
         }
     }
 
-    /// Whether `clearance` would return at once.
-    pub fn is_clear(&self) -> bool {
-        self.holds_lease() && !self.is_far_behind()
+    /// Whether `clearance` would return at once, even with so many more events.
+    pub fn is_clear(&self, more_events: usize) -> bool {
+        self.holds_lease() && !self.is_full(more_events)
     }
 
     fn holds_lease(&self) -> bool {
@@ -134,8 +134,8 @@ impl Handover {
         renewed.is_some_and(|renewed| renewed.elapsed() <= LEASE)
     }
 
-    fn is_far_behind(&self) -> bool {
-        self.unsaved.borrow().events >= MAX_UNSAVED_EVENTS
+    fn is_full(&self, more_events: usize) -> bool {
+        self.unsaved.borrow().events + more_events >= MAX_UNSAVED_EVENTS
     }
 
     pub fn owed_ids(&self) -> Vec<String> {
