@@ -90,6 +90,7 @@ async fn an_expired_revocation_list_fails_the_handshake() {
             .setting("ssl", "on")
             .file("server.crt", certificate.pem())
             .file("server.key", key.serialize_pem())
+            .hba("hostnossl all all 127.0.0.1/32 reject")
     });
     let (world, files) = (world.start().await, Files::new());
     let root = files.write("root", &authority.pem());
@@ -113,7 +114,7 @@ async fn an_expired_revocation_list_fails_the_handshake() {
     let found = diagnose("verify-ca", 2001).await;
     let found = found.faults(&["connection_rejected"]);
     assert!(found.0.to_string().contains("sslcrl has expired"));
-    // As in libpq, this mode goes on in plain text.
+    // The server takes no plain text, so this shows that the link stays encrypted.
     diagnose("prefer", 2001).await.faults(&[]);
 }
 

@@ -147,9 +147,13 @@ impl TlsSettings {
         let revocations = self.revocations.path().map(|p| files::pem("sslcrl", p));
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(roots.iter().cloned());
-        let chain = WebPkiServerVerifier::builder_with_provider(store.into(), provider.clone())
-            .with_crls(revocations.transpose()?.unwrap_or_default())
-            .enforce_revocation_expiration()
+        let mut chain = WebPkiServerVerifier::builder_with_provider(store.into(), provider.clone())
+            .with_crls(revocations.transpose()?.unwrap_or_default());
+        // A weaker mode would answer the failure by going on in plain text.
+        if self.mode >= SslMode::Require {
+            chain = chain.enforce_revocation_expiration();
+        }
+        let chain = chain
             .build()
             .map_err(|e| Failure::Rejected(format!("{e}; check sslrootcert and sslcrl")))?;
         Ok(Some(Trust {
