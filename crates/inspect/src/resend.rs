@@ -1,6 +1,7 @@
 //! Sends copies of rows, marked as replays, in the order given.
 
 use outbox_event::{Event, Headers, header};
+use outbox_fault::words::counted;
 use outbox_fault::{Fault, Result};
 use outbox_publisher::{JetStream, Publisher, Stream};
 use serde::Serialize;
@@ -45,7 +46,11 @@ impl Inspector {
         match self.send_all(snapshot, queue, &mut outcome, progress).await {
             Ok(()) => Ok(outcome),
             Err(fault) => Err(Fault::Unsuitable {
-                problem: format!("stopped after {} of {total} copies: {fault}", outcome.sent),
+                problem: format!(
+                    "stopped after {} of {}: {fault}",
+                    outcome.sent,
+                    counted(total, "copy", "copies")
+                ),
                 fix: "Run the command again once that is mended; copies keep their event ids."
                     .into(),
             }),
@@ -71,10 +76,14 @@ impl Inspector {
         let state = state.ok_or_else(|| Fault::Unconfirmed(format!("stream {name} is gone")))?;
         let mut publisher = Publisher::new(&stream, state);
         let (total, mut queue) = (queue.len(), queue.finish()?);
+        let mut round = Vec::new();
         while queue.peek().is_some() {
             let batch = std::iter::from_fn(|| queue.pop().transpose()).take(ROUND_EVENTS);
             let mut rows = snapshot.fetch(&batch.collect::<Result<Vec<_>>>()?).await?;
-            let (mut round, mut size_bytes) = (Vec::new(), 0);
+            // Postgres works on these rows while NATS stores the last.
+            outcome.publish(&mut publisher, &mut round).await?;
+            progress("sending", outcome.sent + outcome.unsendable, total);
+            let mut size_bytes = 0;
             while let Some(chunk) = rows.next_chunk().await? {
                 for row in chunk {
                     let id = || text(&row, self.outbox.roles().id);
@@ -95,10 +104,8 @@ impl Inspector {
                     size_bytes = 0;
                 }
             }
-            outcome.publish(&mut publisher, &mut round).await?;
-            progress("sending", outcome.sent + outcome.unsendable, total);
         }
-        Ok(())
+        outcome.publish(&mut publisher, &mut round).await
     }
 }
 

@@ -79,21 +79,20 @@ async fn an_aggregates_letters_are_found_without_reading_another_queue() {
 }
 
 #[tokio::test]
-async fn a_long_stream_is_bisected_and_read_whole_when_the_time_misleads() {
+async fn a_long_stream_is_read_whole_only_when_the_time_misleads_about_an_old_event() {
     let world = world_with(Outbox::marked()).await;
     let _running = world.relay().ready().await;
     world.insert(21_000, 1000).await;
     wait_marked(&world).await;
-    let id: String = world
-        .postgres
-        .value("SELECT id::text FROM outbox WHERE seq = 20500")
-        .await;
-    for whole_stream in [false, true] {
+    // The newest 2,048 messages begin at 18,953.
+    for (seq, skew, whole_stream) in [(500, 0, false), (18_952, 1, true), (18_953, 1, false)] {
+        let skewed = format!(
+            "UPDATE outbox SET published_at = published_at + '{skew} day' WHERE seq = {seq} RETURNING id::text"
+        );
+        let id: String = world.postgres.value(skewed).await;
         let trace = report(&world.relay(), &["trace", &id], 0).await;
-        assert_eq!(trace["events"][0]["messages"][0]["sequence"], 20_500);
+        assert_eq!(trace["events"][0]["messages"][0]["sequence"], seq);
         assert_eq!(trace["whole_stream"], whole_stream);
-        let skew = "UPDATE outbox SET published_at = now() + '1 day' WHERE seq = 20500";
-        world.postgres.execute(skew).await;
     }
 }
 

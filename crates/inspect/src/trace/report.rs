@@ -3,6 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use outbox_fault::words::counted;
 use serde::Serialize;
 
 use super::time_of;
@@ -18,7 +19,7 @@ pub struct Trace {
     pub events: Vec<Traced>,
     /// There are more events than the limit.
     pub truncated: bool,
-    /// Otherwise it was searched only near the rows' times.
+    /// Otherwise it was searched only until the rows' messages were found.
     pub whole_stream: bool,
     #[serde(skip)]
     limit: usize,
@@ -167,12 +168,12 @@ impl fmt::Display for Trace {
         if self.truncated {
             write!(
                 f,
-                "\n\nOnly {} events are shown; --limit shows more.",
-                self.limit
+                "\n\nThis shows only {}; --limit shows more.",
+                counted(self.limit, "event", "events")
             )?;
         }
         if !self.whole_stream {
-            f.write_str("\n\nThe stream was searched near the rows' times, so later replays and events whose rows are deleted may be left out.")?;
+            f.write_str("\n\nOnly part of the stream was searched, so later replays and events whose rows are deleted may be left out.")?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Finds an event's messages: near its row's time first, and in the whole stream if that fails.
+//! Finds an event's messages: near its row's time, then among the newest, and then in the whole stream.
 
 use std::ops::RangeInclusive;
 
@@ -16,6 +16,7 @@ use crate::{Inspector, OnProgress, Scope};
 
 /// A stream this short is read whole, which also finds every replay.
 const SHORT_STREAM: u64 = 20_000;
+const NEWEST_MESSAGES: u64 = 2048;
 const MARGINS: [SignedDuration; 2] = [SignedDuration::from_secs(1), SignedDuration::from_secs(60)];
 
 impl Inspector {
@@ -48,6 +49,11 @@ impl Inspector {
                 let times = unfound(trace, horizon).filter_map(|event| time_of(event.row?.time()));
                 for (from, to) in windows(times.collect(), margin) {
                     let range = extent.sequence_at(from).await?..=extent.sequence_at(to).await?;
+                    self.read(extent, range, scope, trace, progress).await?;
+                }
+            }
+            for range in newest_first(extent.all()) {
+                if unfound(trace, horizon).next().is_some() {
                     self.read(extent, range, scope, trace, progress).await?;
                 }
             }
@@ -125,7 +131,17 @@ fn is_out(event: &Traced, horizon: &Horizon) -> bool {
 
 fn unfound<'t>(trace: &'t Trace, horizon: &Horizon) -> impl Iterator<Item = &'t Traced> {
     let events = trace.events.iter();
-    events.filter(|event| event.messages.is_empty() && is_out(event, horizon))
+    events.filter(|event| event.messages.iter().all(|copy| copy.replay) && is_out(event, horizon))
+}
+
+/// The newest eighth of `all`, in ranges that grow backwards. Most traces are of a recent event.
+fn newest_first(all: RangeInclusive<u64>) -> impl Iterator<Item = RangeInclusive<u64>> {
+    let (first, last) = all.into_inner();
+    let depths = std::iter::successors(Some(NEWEST_MESSAGES), |depth| Some(depth * 2));
+    let depths = depths.take_while(move |&depth| depth <= (last - first) / 8);
+    depths.scan(0, move |read, depth| {
+        Some(last + 1 - depth..=last - std::mem::replace(read, depth))
+    })
 }
 
 /// The spans within `margin` of these times, with those that overlap joined.

@@ -74,15 +74,23 @@ async fn measure(
     }
     note("dashboard", (started.elapsed(), running.peak_rss_bytes()));
 
-    let id: String = world
-        .postgres
-        .value("SELECT id::text FROM outbox LIMIT 1")
-        .await;
+    let id = async |place: u64| -> String {
+        world
+            .postgres
+            .value(format!("SELECT id FROM audit.ledger WHERE place = {place}"))
+            .await
+    };
+    let (oldest, recent) = (id(1).await, id(rows - rows / 1000).await);
     // Each command, and what its report must say.
-    let commands: [(_, &[&str], _); 6] = [
+    let commands: [(_, &[&str], _); 7] = [
         ("status", &["status"], "public.outbox".into()),
         ("doctor", &["doctor"], "outbox_relay".into()),
-        ("trace an event", &["trace", &id], "published".into()),
+        ("trace the oldest", &["trace", &oldest], "published".into()),
+        (
+            "trace a recent one",
+            &["trace", &recent],
+            "published".into(),
+        ),
         (
             "trace a key",
             &["trace", "--aggregate", "a1"],

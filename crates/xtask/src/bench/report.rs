@@ -73,5 +73,5 @@ pub fn verdict(met: bool) -> &'static str {
 }
 
 pub fn line(label: &str, value: String) {
-    println!("  {label:<18}{value}");
+    println!("  {label:<20}{value}");
 }
