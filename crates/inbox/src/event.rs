@@ -128,5 +128,5 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
 }
 
 fn sha256(text: &str) -> String {
-    hex::encode(digest(&SHA256, text.as_bytes()))
+    const_hex::encode(digest(&SHA256, text.as_bytes()))
 }

@@ -67,7 +67,7 @@ impl DeadLetters<'_> {
             Which::Discarded => "d.state = 'discarded'".into(),
             Which::Aggregate(key) => format!(
                 "d.state <> 'discarded' AND d.key_digest = decode('{}', 'hex')",
-                hex::encode(outbox_event::Digest::of(key).0)
+                const_hex::encode(outbox_event::Digest::of(key).0)
             ),
             Which::Events(ids) => {
                 format!(

@@ -148,7 +148,7 @@ impl DeadLetters<'_> {
     pub async fn freed(&self, client: &Client, keys: &[Digest]) -> Result<Vec<Digest>> {
         let keys: Vec<_> = keys
             .iter()
-            .map(|key| format!("\\x{}", hex::encode(key.0)))
+            .map(|key| format!("\\x{}", const_hex::encode(key.0)))
             .collect();
         let query = format!(
             "SELECT encode(key, 'hex') FROM unnest({}::bytea[]) key \
@@ -176,7 +176,7 @@ pub(crate) fn text(row: &SimpleQueryRow, column: usize) -> &str {
 }
 
 fn digest(row: &SimpleQueryRow) -> Result<Digest> {
-    hex::FromHex::from_hex(text(row, 0))
+    const_hex::FromHex::from_hex(text(row, 0))
         .map(Digest)
         .map_err(damaged)
 }

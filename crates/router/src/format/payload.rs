@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use hex::FromHexError;
+use const_hex::FromHexError;
 use outbox_event::Column;
 use serde_json::value::RawValue;
 
@@ -130,7 +130,7 @@ impl Data<'_> {
                 let mut buffer = [0; PIECE_BYTES];
                 for digits in digits.chunks(2 * PIECE_BYTES) {
                     let piece = &mut buffer[..digits.len() / 2];
-                    hex::decode_to_slice(digits, piece)?;
+                    const_hex::decode_to_slice(digits, piece)?;
                     visit(piece);
                 }
             }

@@ -115,7 +115,7 @@ fn a_null_payload_is_no_data() {
 fn bytes_of_any_length_survive() {
     for length in [1, 2, 3, 767, 768, 769, 1536, 20_000] {
         let bytes: Vec<u8> = (0..length).map(|n| (n % 251) as u8).collect();
-        let row = with_payload("bytea", &format!(r"\x{}", hex::encode(&bytes)), "");
+        let row = with_payload("bytea", &format!(r"\x{}", const_hex::encode(&bytes)), "");
         assert_eq!(structured(&row)["data_base64"], STANDARD.encode(&bytes));
         assert_eq!(envelope(&row).payload.unwrap(), bytes);
     }
