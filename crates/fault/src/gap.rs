@@ -27,7 +27,7 @@ pub enum GapCause {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Obstacle {
-    #[error("no published_at marks say which rows were sent")]
+    #[error("not every row that was sent or passed over has a published_at mark")]
     NoMarks,
     #[error("rows may have been deleted from the table, or never been in it")]
     RowsDeleted,

@@ -54,14 +54,13 @@ impl Inspector {
             && occupant.is_none_or(|message| message.message_id().0 == *anchor.message_id))
     }
 
-    /// Every role may ask this, unless that was revoked.
     async fn system_id(&self) -> Result<u64> {
-        let query = "SELECT system_identifier FROM pg_control_system()";
-        let row = self.client.query_one(query, &[]).await.map_err(|error| {
-            let role = &self.outbox.role;
-            let grant = format!("GRANT EXECUTE ON FUNCTION pg_control_system() TO {role};");
-            Fault::from(error).needing("identify the cluster", grant)
-        })?;
-        Ok(row.get::<_, i64>(0) as u64)
+        outbox_table::system_id(&self.client)
+            .await
+            .map_err(|fault| {
+                let role = &self.outbox.role;
+                let grant = format!("GRANT EXECUTE ON FUNCTION pg_control_system() TO {role};");
+                fault.needing("identify the cluster", grant)
+            })
     }
 }

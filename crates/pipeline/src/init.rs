@@ -38,6 +38,8 @@ async fn ensure_table(config: &Config, notify: bool) -> Result<String> {
                 TableName::parse(&config.table)?,
             );
             client.batch_execute(&table.create_table_sql()).await?;
+            // A later step may fail, and then there is no report.
+            tracing::info!("created table {table}");
             (client, table, "created")
         }
         Err(fault) => return Err(fault),

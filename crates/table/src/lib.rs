@@ -1,6 +1,7 @@
 //! SQL on the outbox table: its shape, pending rows, marks, clean-up and dead letters.
 
 mod cleanup;
+mod cluster;
 mod ddl;
 mod dead_letters;
 mod decisions;
@@ -15,6 +16,7 @@ mod slot;
 mod sql;
 mod stored_row;
 
+pub use cluster::system_id;
 pub use ddl::NOTIFY_CHANNEL;
 pub use dead_letters::{DeadLetters, Letter};
 pub use decisions::{Decision, LetterCounts, LetterSummary, Which};

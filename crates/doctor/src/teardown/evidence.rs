@@ -69,8 +69,7 @@ impl Teardown<'_> {
     }
 
     async fn find_checkpoint(&self) -> Result<Checkpoint> {
-        let query = "SELECT system_identifier FROM pg_control_system()";
-        let ours = self.client.query_one(query, &[]).await?.get::<_, i64>(0) as u64;
+        let ours = outbox_table::system_id(&self.client).await?;
         Ok(match self.bucket.load().await {
             Ok(None) => Checkpoint::Absent,
             Ok(Some(record)) if record.system_id != ours => Checkpoint::OfCluster(record.system_id),

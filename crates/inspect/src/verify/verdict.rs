@@ -3,6 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use outbox_fault::words::counted;
 use serde::Serialize;
 
 use crate::clearance::CLOSE_THE_GAP;
@@ -128,7 +129,11 @@ impl fmt::Display for Verdict {
             examples,
             ..
         } = self;
-        writeln!(f, ": {rows} rows, {messages} messages")?;
+        let (rows, messages) = (
+            counted(rows, "row", "rows"),
+            counted(messages, "message", "messages"),
+        );
+        writeln!(f, ": {rows}, {messages}")?;
         for (count, label) in [
             (self.in_stream, "in the stream"),
             (self.waiting, "waiting for the relay"),

@@ -74,8 +74,7 @@ impl<'a> PostgresSampler<'a> {
             ..
         } = self.config;
         let client = self.config.postgres.client().await?;
-        let query = "SELECT system_identifier::text FROM pg_control_system()";
-        let system_id = client.query_typed_one(query, &[]).await;
+        let system_id = outbox_table::system_id(&client).await;
         client.batch_execute(&format!("BEGIN; {SETTINGS}")).await?;
         match Outbox::inspect(&client, table, name.as_deref(), routing).await {
             Ok(outbox) => (self.outbox, self.table_fault) = (Some(outbox), None),
@@ -84,7 +83,7 @@ impl<'a> PostgresSampler<'a> {
         }
         client.batch_execute("ROLLBACK").await?;
         Ok(Session {
-            system_id: system_id.ok().map(|row| row.get(0)),
+            system_id: system_id.ok().map(|id| id.to_string()),
             opened: Instant::now(),
             client,
         })

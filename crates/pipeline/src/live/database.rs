@@ -79,13 +79,12 @@ impl<'a> Live<'a> {
 
     /// What an ordinary session can learn of the cluster.
     async fn identify_by_sql(&self) -> Result<System> {
-        let query = "SELECT system_identifier, \
-                     ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint \
-                     FROM pg_control_system()";
-        let row = self.client.query_one(query, &[]).await?;
+        let query =
+            "SELECT ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint";
+        let timeline: i64 = self.client.query_one(query, &[]).await?.get(0);
         Ok(System {
-            id: row.get::<_, i64>(0) as u64,
-            timeline: row.get::<_, i64>(1) as u32,
+            id: outbox_table::system_id(&self.client).await?,
+            timeline: timeline as u32,
             ..System::default()
         })
     }

@@ -5,6 +5,7 @@ use std::pin::pin;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use outbox_event::Position;
+use outbox_fault::words::counted;
 use outbox_fault::{Fault, Result, sqlstate};
 use outbox_replication::{Change, Decoder, Wire};
 use outbox_table::{
@@ -33,7 +34,10 @@ struct Reading<'a>(&'a Activity);
 
 impl<'a> Reading<'a> {
     fn begin(activity: &'a Activity, total: u64) -> Self {
-        tracing::info!("publishing {total} rows from the table");
+        tracing::info!(
+            "publishing {} from the table",
+            counted(total, "row", "rows")
+        );
         activity.table_rows_read.set(Some(0));
         activity.table_rows.set(Some(total));
         Self(activity)
@@ -145,7 +149,14 @@ impl Live<'_> {
         let client = self.config.postgres.client().await?;
         let flush = "SET jit = off; SET synchronous_commit = local; \
                      SELECT pg_logical_emit_message(true, 'outbox-relay:flush', '')";
-        client.batch_execute(flush).await?;
+        client.batch_execute(flush).await.map_err(|error| {
+            let flush_argument = if self.outbox.server_version >= 17 { ", boolean" } else { "" };
+            let grant = format!(
+                "GRANT EXECUTE ON FUNCTION pg_logical_emit_message(boolean, text, text{flush_argument}) TO {};",
+                self.outbox.role
+            );
+            Fault::from(error).needing("flush the WAL for a table read", grant)
+        })?;
         let limit = i32::try_from(self.config.max_row_bytes).unwrap_or(i32::MAX);
         let (slot, publication) = (&self.config.slot, identifier(&self.config.publication));
         let parameters: [&(dyn tokio_postgres::types::ToSql + Sync); 3] =
