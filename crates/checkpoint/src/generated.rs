@@ -53,6 +53,9 @@ pub struct Record {
     /// The highest integer event id that was published.
     #[prost(int64, tag = "18")]
     pub highest_id: i64,
+    /// `--retain` has deleted rows that were marked before this time.
+    #[prost(int64, optional, tag = "19")]
+    pub swept_before: ::core::option::Option<i64>,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct WalPosition {
@@ -84,6 +87,15 @@ pub struct Anchor {
     /// Marks were owed, so this anchor holds only together with `owed_marks`.
     #[prost(bool, tag = "6")]
     pub provisional: bool,
+    /// How many of `deleted_rows` were the work of `--retain`.
+    #[prost(uint64, tag = "7")]
+    pub swept_rows: u64,
+    /// Changes when the table gains or loses a partition.
+    #[prost(uint64, tag = "8")]
+    pub partitions: u64,
+    /// When somebody last reset statistics in the database, or zero.
+    #[prost(int64, tag = "9")]
+    pub statistics_reset_at: i64,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct TableRead {

@@ -21,6 +21,23 @@ impl From<WalPosition> for Position {
     }
 }
 
+impl Anchor {
+    /// Takes a newer count from Postgres, and the rows that `--retain` has deleted since the last.
+    pub fn count_deletions(&mut self, deleted_rows: u64, newly_swept: u64) {
+        if deleted_rows < self.deleted_rows {
+            // Postgres has begun its count anew.
+            self.swept_rows = 0;
+        }
+        self.deleted_rows = deleted_rows;
+        self.swept_rows = self.swept_rows.wrapping_add(newly_swept);
+    }
+
+    /// Only for comparing: Postgres's count lags, so it can be short of the rows that were swept.
+    pub fn deleted_by_others(&self) -> u64 {
+        self.deleted_rows.wrapping_sub(self.swept_rows)
+    }
+}
+
 impl Record {
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let record = Self::decode(bytes).map_err(|e| Fault::UnreadableRecord(e.to_string()))?;

@@ -23,7 +23,7 @@ pub use decisions::{Decision, LetterCounts, LetterSummary, Which};
 pub use marks::{AfterPublish, HandedOff, Mark};
 pub use name::TableName;
 pub use outbox::{MarkColumn, Outbox};
-pub use publication::{Observation, Publication};
+pub use publication::{Observation, Publication, Swept};
 pub use release::{Due, Order, Settlement};
 pub use select::{Census, IN_WAL_TABLE, Pass, Selection};
 pub use slot::{Slot, SlotState};

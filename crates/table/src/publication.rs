@@ -16,6 +16,19 @@ pub struct Observation {
     /// Changes when rows are deleted. It is Postgres's own count, which lags by seconds and which a crash
     /// resets, plus a number for the table's file, since TRUNCATE is not counted.
     pub deleted_rows: u64,
+    /// Changes when the table gains or loses a partition, whose rows go uncounted.
+    pub partitions: u64,
+    /// When somebody last reset statistics in the database, or zero.
+    pub statistics_reset_at: i64,
+    pub swept: Swept,
+}
+
+/// What `--retain` has deleted in this session.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Swept {
+    pub rows: u64,
+    /// They were all marked before this time.
+    pub before_micros: Option<i64>,
 }
 
 /// A row of `pg_publication_tables`, whose columns depend on the version.
@@ -181,19 +194,30 @@ impl Publication<'_> {
             }
             _ => "NULL",
         };
+        let statistics_reset = match self.outbox.server_version {
+            15.. => {
+                "(SELECT pg_stat_get_db_stat_reset_time(oid) FROM pg_database \
+                     WHERE datname = current_database())"
+            }
+            // There every failover sets that time too.
+            _ => "NULL::timestamptz",
+        };
         let query = format!(
             "SELECT {now}, concat_ws('/', t.oid, p.oid, p.xmin, \
                (SELECT r.oid FROM pg_publication_rel r WHERE prpubid = p.oid AND prrelid = t.oid), \
-               {schema_membership}, nullif(parts.unlogged, 0)), parts.deleted \
+               {schema_membership}, nullif(parts.unlogged, 0)), parts.deleted, \
+               coalesce(parts.oids, 0), coalesce({reset_at}, 0) \
              FROM (SELECT to_regclass({table})::oid) t(oid) \
              LEFT JOIN pg_publication p ON pubname = {name}, \
              (SELECT count(*) FILTER (WHERE (SELECT relpersistence <> 'p' OR {stray} FROM pg_class c \
                                              WHERE c.oid = part.oid)), \
                      sum(pg_stat_get_tuples_deleted(oid) + coalesce((SELECT nullif(relfilenode, 0)::int8 \
-                         # c.oid::int8 FROM pg_class c WHERE c.oid = part.oid), 0))::bigint \
-              FROM ({tree}) part) parts(unlogged, deleted)",
+                         # c.oid::int8 FROM pg_class c WHERE c.oid = part.oid), 0))::bigint, \
+                     sum(nullif(oid::int8, {oid}))::bigint \
+              FROM ({tree}) part) parts(unlogged, deleted, oids)",
             stray = stray_sql(*oid),
             now = micros("clock_timestamp()"),
+            reset_at = micros(statistics_reset),
             table = literal(&table.to_string()),
             name = literal(self.name),
         );
@@ -219,12 +243,15 @@ impl Observation {
             .eq(coverage.split('/').take(2))
     }
 
-    pub async fn take(client: &Client, statement: &Statement) -> Result<Self> {
+    pub async fn take(client: &Client, statement: &Statement, swept: Swept) -> Result<Self> {
         let row = client.query_one(statement, &[]).await?;
         Ok(Self {
             now_micros: row.get(0),
             coverage: row.get(1),
             deleted_rows: row.get::<_, i64>(2) as u64,
+            partitions: row.get::<_, i64>(3) as u64,
+            statistics_reset_at: row.get(4),
+            swept,
         })
     }
 }

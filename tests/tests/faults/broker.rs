@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use outbox_tests::{Nats, Relay, stream_count};
 
-use crate::scene::{BATCH, Mode, Scene, Snapshot, assert_blocked, assert_no_alarm};
+use crate::scene::{
+    DELETIONS_COUNTED, Mode, RETAIN, Scene, Snapshot, assert_blocked, assert_no_alarm,
+};
 
 in_modes!([marked, unmarked, polled]:
     the_stream_loses_acknowledged_writes,
@@ -47,17 +49,56 @@ async fn the_stream_loses_acknowledged_writes(mode: Mode) {
     scene.assert_whole(&relay).await;
 }
 
+/// Delivers two batches, and gives the stream as it was between them.
+async fn deliver_around_a_snapshot(scene: &mut Scene) -> Snapshot {
+    scene.deliver_and_stop().await;
+    let files = scene.nats.store_dir().join(STREAM_FILES);
+    let snapshot = snapshot(scene, files).await;
+    scene.deliver_and_stop().await;
+    snapshot
+}
+
 /// What `--retain` has deleted since is older than anything that the stream lost.
 async fn lost_writes_are_made_good_after_a_clean_up(mode: Mode) {
     let mut scene = Scene::new(mode).await;
-    scene.deliver_and_stop().await;
-    let files = scene.nats.store_dir().join(STREAM_FILES);
-    let snapshot = snapshot(&mut scene, files).await;
-    scene.deliver_and_stop().await;
+    let snapshot = deliver_around_a_snapshot(&mut scene).await;
     let relay = scene.sweeping().await;
     go_back(&mut scene, snapshot).await;
     scene.close_gap(&relay, LOST_WRITES).await;
     scene.assert_whole(&relay).await;
+}
+
+async fn check_removal_of_lost_writes(removal: &str, counted: &str) {
+    let mut scene = Scene::new(Mode::Marked).await;
+    scene.command = scene.command.clone().args(RETAIN);
+    let snapshot = deliver_around_a_snapshot(&mut scene).await;
+    scene.postgres.execute(removal).await;
+    scene.wait_until(counted).await;
+    go_back(&mut scene, snapshot).await;
+    scene.give_up_a_batch(&scene.command.start()).await;
+}
+
+#[tokio::test]
+async fn lost_writes_whose_rows_were_deleted_block_a_relay_that_cleans_up() {
+    check_removal_of_lost_writes("DELETE FROM outbox", DELETIONS_COUNTED).await;
+}
+
+#[tokio::test]
+async fn lost_writes_whose_rows_were_truncated_block_a_relay_that_cleans_up() {
+    check_removal_of_lost_writes("TRUNCATE outbox", "SELECT true").await;
+}
+
+#[tokio::test]
+async fn lost_writes_whose_rows_a_shorter_retention_took_block() {
+    let mut scene = Scene::new(Mode::Marked).await;
+    let snapshot = deliver_around_a_snapshot(&mut scene).await;
+    let hasty = scene.command.clone().args(["--retain", "1s"]).ready().await;
+    scene.wait_rows("outbox", 0).await;
+    scene.wait_until(DELETIONS_COUNTED).await;
+    hasty.terminate().await.assert_code(0);
+    go_back(&mut scene, snapshot).await;
+    scene.command = scene.command.clone().args(RETAIN);
+    scene.give_up_a_batch(&scene.command.start()).await;
 }
 
 /// The checkpoint goes back with the stream, so only Postgres remembers more.
@@ -84,15 +125,6 @@ async fn deleting_poller() -> (Scene, Relay) {
     (scene, relay)
 }
 
-/// One batch is gone for good, and the next gets through.
-async fn assert_goes_on(scene: &Scene, relay: &Relay) {
-    relay.wait_ready().await;
-    scene.commit().await;
-    scene.wait_saved().await;
-    let audit = scene.audit().await;
-    assert_eq!((audit.lost, audit.duplicated), (BATCH, 0));
-}
-
 #[tokio::test]
 async fn a_rollback_under_a_relay_that_deletes_is_ended_by_recover() {
     let (mut scene, relay) = deleting_poller().await;
@@ -102,7 +134,7 @@ async fn a_rollback_under_a_relay_that_deletes_is_ended_by_recover() {
     scene.wait_saved().await;
     go_back(&mut scene, snapshot).await;
     scene.recover_from(&relay, "gap", LOST_WRITES).await;
-    assert_goes_on(&scene, &relay).await;
+    scene.assert_one_batch_lost(&relay).await;
 }
 
 #[tokio::test]
@@ -112,7 +144,7 @@ async fn a_wipe_under_a_relay_that_deletes_is_ended_by_recover() {
     scene
         .recover_from(&relay, "earlier_run", NO_CHECKPOINT)
         .await;
-    assert_goes_on(&scene, &relay).await;
+    scene.assert_one_batch_lost(&relay).await;
 }
 
 /// Nothing is being published, so the relay has to look by itself.

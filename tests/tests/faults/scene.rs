@@ -189,6 +189,22 @@ impl Scene {
         }
     }
 
+    /// The relay blocks on a batch that is in neither the stream nor the table, and goes on after `recover`.
+    pub async fn give_up_a_batch(&self, relay: &Relay) {
+        let cause = "rows may have been deleted";
+        self.recover_from(relay, "gap", cause).await;
+        self.assert_one_batch_lost(relay).await;
+    }
+
+    /// One batch is gone for good, and the next gets through.
+    pub async fn assert_one_batch_lost(&self, relay: &Relay) {
+        relay.wait_ready().await;
+        self.commit().await;
+        self.wait_saved().await;
+        let audit = self.audit().await;
+        assert_eq!((audit.lost, audit.duplicated), (BATCH, 0));
+    }
+
     /// Asserts the four counts after one more batch, behind which no second copy can still be on its way.
     pub async fn assert_whole(&self, relay: &Relay) {
         relay.wait_ready().await;

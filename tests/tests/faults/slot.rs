@@ -94,18 +94,9 @@ async fn check_removal(damage: &str, removal: &str, counted: &str, flags: &[&str
     let mut scene = Scene::new(Mode::Marked).await;
     scene.command = scene.command.clone().args(flags);
     scene.deliver_and_stop().await;
-    scene.commit().await;
-    scene.postgres.execute(damage).await;
-    scene.postgres.execute(removal).await;
+    open_gap(&scene, damage, removal).await;
     scene.wait_until(counted).await;
-    let relay = scene.command.start();
-    let cause = "rows may have been deleted";
-    scene.recover_from(&relay, "gap", cause).await;
-    relay.wait_ready().await;
-    scene.commit().await;
-    scene.stream().await.wait_count(2 * BATCH).await;
-    let audit = scene.audit().await;
-    assert_eq!((audit.lost, audit.duplicated), (BATCH, 0));
+    scene.give_up_a_batch(&scene.command.start()).await;
 }
 
 #[tokio::test]
@@ -126,4 +117,89 @@ async fn rows_deleted_behind_an_advanced_slot_block_a_relay_that_cleans_up() {
 #[tokio::test]
 async fn rows_truncated_in_a_gap_block() {
     check_removal(DROP, "TRUNCATE outbox", "SELECT true", &[]).await;
+}
+
+#[tokio::test]
+async fn rows_deleted_in_a_gap_block_although_statistics_were_reset() {
+    let scene = Scene::new(Mode::Marked).await;
+    scene.deliver_and_stop().await;
+    if scene.postgres.major() < 15 {
+        // There only the loss of an earlier count shows a reset.
+        delete_delivered_rows(&scene).await;
+    }
+    open_gap(&scene, DROP, "DELETE FROM outbox").await;
+    let counted = "SELECT pg_stat_get_tuples_deleted('outbox'::regclass)";
+    let all = scene.postgres.committed().await;
+    scene.wait_until(&format!("{counted} = {all}")).await;
+    scene.postgres.execute("SELECT pg_stat_reset()").await;
+    scene.wait_until(&format!("{counted} = 0")).await;
+    scene.give_up_a_batch(&scene.command.start()).await;
+}
+
+#[tokio::test]
+async fn a_crash_that_loses_the_count_of_an_application_that_deletes_blocks() {
+    let mut scene = Scene::new(Mode::Marked).await;
+    scene.deliver_and_stop().await;
+    delete_delivered_rows(&scene).await;
+    open_gap(&scene, DROP, "DELETE FROM outbox").await;
+    scene.postgres.crash();
+    scene.postgres.start_again().await;
+    scene.give_up_a_batch(&scene.command.start()).await;
+}
+
+#[tokio::test]
+async fn a_crash_that_loses_only_the_count_of_a_clean_up_does_not_block() {
+    let mut scene = Scene::new(Mode::Marked).await;
+    scene.deliver_and_stop().await;
+    let relay = scene.sweeping().await;
+    relay.terminate().await.assert_code(0);
+    scene.postgres.crash();
+    scene.postgres.start_again().await;
+    scene.commit().await;
+    scene.postgres.execute(DROP).await;
+    let relay = scene.command.start();
+    scene
+        .close_gap(&relay, "the replication slot is missing")
+        .await;
+    scene.assert_whole(&relay).await;
+}
+
+/// Leaves a checkpoint that knows of it.
+async fn delete_delivered_rows(scene: &Scene) {
+    scene.postgres.execute("DELETE FROM outbox").await;
+    scene.wait_until(DELETIONS_COUNTED).await;
+    scene.deliver_and_stop().await;
+}
+
+async fn open_gap(scene: &Scene, damage: &str, removal: &str) {
+    scene.commit().await;
+    scene.postgres.execute(damage).await;
+    scene.postgres.execute(removal).await;
+}
+
+async fn check_partition_removal(removal: &str) {
+    let world = Mode::Marked.world().without_table().start().await;
+    let create = format!(
+        "CREATE TABLE outbox (id bigserial PRIMARY KEY, aggregate_type text, aggregate_id text,
+             event_type text, payload jsonb, published_at timestamptz) PARTITION BY RANGE (id);
+         CREATE TABLE early PARTITION OF outbox FOR VALUES FROM (1) TO ({});
+         CREATE TABLE late PARTITION OF outbox DEFAULT",
+        2 * BATCH + 1
+    );
+    world.postgres.execute(create).await;
+    world.postgres.track("outbox").await;
+    let scene = Scene::in_world(Mode::Marked, world, |_| {}).await;
+    scene.deliver_and_stop().await;
+    open_gap(&scene, DROP, removal).await;
+    scene.give_up_a_batch(&scene.command.start()).await;
+}
+
+#[tokio::test]
+async fn a_partition_dropped_in_a_gap_blocks() {
+    check_partition_removal("DROP TABLE early").await;
+}
+
+#[tokio::test]
+async fn a_partition_detached_in_a_gap_blocks() {
+    check_partition_removal("ALTER TABLE outbox DETACH PARTITION early").await;
 }

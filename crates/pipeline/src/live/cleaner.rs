@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use outbox_checkpoint::{Bucket, Store};
 use outbox_fault::Result;
+use outbox_table::Swept;
 use tokio::time::{Instant, sleep};
 
 use super::Servers;
@@ -52,9 +53,16 @@ impl Servers<'_> {
         for pages in outbox.sweep_batches(&client).await? {
             let started = Instant::now();
             let has_letters = self.database.has_dead_letter_table.get();
-            deleted += outbox
+            let rows = outbox
                 .delete_marked(&client, pages, before, has_letters)
                 .await?;
+            if rows > 0 {
+                deleted += rows;
+                self.database.swept.update(|swept| Swept {
+                    rows: swept.rows + rows,
+                    before_micros: swept.before_micros.max(Some(before)),
+                });
+            }
             // Half of the time at most, so that the application keeps the rest.
             sleep(started.elapsed()).await;
         }

@@ -10,6 +10,7 @@ use outbox_fault::{Fault, Result, sqlstate};
 use outbox_replication::{System, Walsender, Wire};
 use outbox_table::{
     Census, DeadLetters, HandedOff, Mark, Observation, Outbox, Publication, Selection, SlotState,
+    Swept,
 };
 use tokio::sync::Mutex;
 use tokio_postgres::Statement;
@@ -34,6 +35,7 @@ pub struct Live<'a> {
     pub terms: Terms,
     pub(super) wire: Mutex<Wire>,
     pub(super) has_dead_letter_table: Cell<bool>,
+    pub(super) swept: Cell<Swept>,
     observation: Statement,
 }
 
@@ -60,6 +62,7 @@ impl<'a> Live<'a> {
             Ok(Self {
                 observation: publication.prepare_observation(&client).await?,
                 has_dead_letter_table: Cell::new(DeadLetters(&outbox).exist(&client).await?),
+                swept: Cell::default(),
                 wire: Mutex::new(wire),
                 config,
                 client,
@@ -149,7 +152,8 @@ impl Database for Live<'_> {
     }
 
     async fn observe(&self) -> Result<Observation> {
-        let observed = promptly(Observation::take(&self.client, &self.observation)).await?;
+        let observation = Observation::take(&self.client, &self.observation, self.swept.get());
+        let observed = promptly(observation).await?;
         // The name may mean another table by now. The next session looks it up again.
         match observed.is_of(&self.outbox) {
             true => Ok(observed),

@@ -1,12 +1,10 @@
 //! Holds the record against both servers, and decides where delivery resumes. It changes nothing.
 
-use std::time::Duration;
-
 use outbox_checkpoint::{Anchor, Record, Store, TimeRange};
 use outbox_event::Position;
 use outbox_fault::{Fault, Gap, GapCause, Obstacle, Result};
 use outbox_publisher::{Occupant, Stream};
-use outbox_table::{AfterPublish, SlotState};
+use outbox_table::{AfterPublish, Observation, SlotState};
 
 use super::{Database, Facts, Session};
 use crate::SourceKind;
@@ -123,7 +121,7 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         let keep_slot = obstructed.is_some()
             && match source_gap {
                 Some(GapCause::CoverageBroken) => {
-                    let only_copy = record.rows_vanish || has_deletions(record.head(), &facts);
+                    let only_copy = record.rows_vanish || has_removals(&record, 0, &facts);
                     facts.observed.has_objects_of(&record.coverage)
                         && (only_copy || consent == Consent::Skip)
                 }
@@ -226,7 +224,6 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         rung: usize,
         facts: &Facts,
     ) -> Option<Obstacle> {
-        let (anchor, observed) = (&record.anchors[rung], &facts.observed);
         if cause == GapCause::Forked && facts.integer_ids {
             return Some(Obstacle::IntegerIds {
                 highest: record.highest_id,
@@ -236,16 +233,22 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         if record.marks_incomplete || !deleting && facts.mark_resolution_micros.is_none() {
             return Some(Obstacle::NoMarks);
         }
-        let is_past = |age: Duration| anchor.time < observed.now_micros - age.as_micros() as i64;
-        let deleted = match self.terms.retain {
-            _ if cause == GapCause::SourceChanged => false,
-            _ if deleting || record.table_oid != facts.table_oid => true,
-            Some(age) if cause == GapCause::StreamLostWrites => is_past(age),
-            // A slot that is ahead may also mean that NATS went back, record and all.
-            Some(age) if cause == GapCause::SlotAhead && is_past(age) => true,
-            _ => has_deletions(anchor, facts),
-        };
+        // A slot that is ahead may also mean that NATS went back, record and all.
+        let needs_marked_rows = matches!(cause, GapCause::StreamLostWrites | GapCause::SlotAhead);
+        let deleted = cause != GapCause::SourceChanged
+            && (deleting
+                || record.table_oid != facts.table_oid
+                || has_removals(record, rung, facts)
+                || needs_marked_rows && self.may_have_swept_past(record, rung, facts));
         (deleted || record.rows_vanish).then_some(Obstacle::RowsDeleted)
+    }
+
+    /// Whether `--retain`, as it is set or as it once was, reaches rows marked after the anchor on `rung`.
+    fn may_have_swept_past(&self, record: &Record, rung: usize, facts: &Facts) -> bool {
+        let (retain, now) = (self.terms.retain, facts.observed.now_micros);
+        let due_before = retain.map(|age| now - age.as_micros() as i64);
+        let rounding = facts.mark_resolution_micros.unwrap_or(1) - 1;
+        Some(record.anchors[rung].time - rounding) < record.swept_before.max(due_before)
     }
 
     fn restart_source(&self, record: &mut Record, cause: GapCause, keep_slot: bool, facts: &Facts) {
@@ -272,9 +275,21 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
     }
 }
 
-fn has_deletions(since: &Anchor, facts: &Facts) -> bool {
-    let deleted_rows = facts.observed.deleted_rows;
-    deleted_rows > 0 && deleted_rows != since.deleted_rows
+/// Whether anything but `--retain` may have taken rows from the table since the anchor on `rung`. A count of
+/// others' deletions that Postgres has lost says so too, for they may have gone on.
+fn has_removals(record: &Record, rung: usize, facts: &Facts) -> bool {
+    let (since, mut now) = (&record.anchors[rung], record.head().clone());
+    note_removals(&mut now, &facts.observed, 0);
+    now.deleted_by_others() != since.deleted_by_others()
+        || now.partitions != since.partitions
+        || now.statistics_reset_at > since.statistics_reset_at
+}
+
+/// Brings an anchor up to date with what [`has_removals`] compares.
+pub(super) fn note_removals(anchor: &mut Anchor, observed: &Observation, newly_swept: u64) {
+    anchor.count_deletions(observed.deleted_rows, newly_swept);
+    anchor.partitions = observed.partitions;
+    anchor.statistics_reset_at = observed.statistics_reset_at;
 }
 
 pub(super) async fn bears_out(stream: &impl Stream, anchor: &Anchor) -> Result<bool> {

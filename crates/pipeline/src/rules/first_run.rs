@@ -5,7 +5,7 @@ use outbox_fault::{Fault, Result};
 use outbox_publisher::Stream;
 use outbox_table::{Census, SlotState};
 
-use super::assess::marked_since;
+use super::assess::{marked_since, note_removals};
 use super::{Assessment, Consent, Database, Facts, Session};
 use crate::{Existing, SourceKind};
 
@@ -40,15 +40,15 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             });
         }
         let maybe_sent = sign.is_some() || predecessor.is_some() || consent != Consent::None;
-        let origin = Anchor {
+        let mut origin = Anchor {
             time: facts
                 .observed
                 .now_micros
                 .max(newest_mark.unwrap_or(i64::MIN)),
             read_back_after: if maybe_sent { 0 } else { last_sequence },
-            deleted_rows: facts.observed.deleted_rows,
             ..Anchor::default()
         };
+        note_removals(&mut origin, &facts.observed, 0);
         let polling = self.terms.source == SourceKind::Poll;
         let passes_over_rows = existing == Existing::None && has_rows;
         let mut record = Record {

@@ -9,7 +9,7 @@ use outbox_publisher::{Occupant, Stream};
 use outbox_table::{AfterPublish, Mark, Settlement};
 use tokio::time::{Instant, timeout};
 
-use super::assess::bears_out;
+use super::assess::{bears_out, note_removals};
 use super::handover::{Handover, Progress, Unsaved};
 use super::{Database, Session};
 
@@ -24,6 +24,8 @@ pub(super) struct Keeper<'a, D, S, C> {
     handover: &'a Handover,
     record: Record,
     table_read_done: bool,
+    /// The rows swept in this session that the record knows of.
+    swept_rows: u64,
 }
 
 impl<'a, D: Database, S: Stream, C: Store> Keeper<'a, D, S, C> {
@@ -33,6 +35,7 @@ impl<'a, D: Database, S: Stream, C: Store> Keeper<'a, D, S, C> {
             handover,
             record,
             table_read_done: false,
+            swept_rows: 0,
         }
     }
 
@@ -75,7 +78,13 @@ impl<'a, D: Database, S: Stream, C: Store> Keeper<'a, D, S, C> {
             anchor.time = after + count;
             anchor.provisional = !self.record.owed_marks.is_empty();
         }
-        anchor.deleted_rows = observed.deleted_rows;
+        note_removals(
+            &mut anchor,
+            &observed,
+            observed.swept.rows - self.swept_rows,
+        );
+        self.swept_rows = observed.swept.rows;
+        self.record.swept_before = self.record.swept_before.max(observed.swept.before_micros);
         // Until its letter is gone an event may be released again, and the read-back must then find it.
         let settles = unsaved.settlement != Settlement::default();
         let read_back_after = unsaved.read_back_after.filter(|_| !settles);
