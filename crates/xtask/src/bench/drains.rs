@@ -18,7 +18,7 @@ pub async fn drain(bench: &Bench, per_transaction: u64, target_share: f64) -> Re
     report::drain(&drain);
     report::audit(&world).await?;
 
-    let bare_rate = bare::republish(&mut world).await?;
+    let bare_rate = bare::republish(&mut world).await?.median();
     report::share_of_bare(drain.events_per_second, bare_rate, target_share);
     report::audit(&world).await
 }

@@ -4,17 +4,19 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use async_nats::Client;
 use futures_util::StreamExt;
 use outbox_tests::{DEADLINE, Relay, RelayCommand, World};
 use tokio::time::{interval, timeout};
 
 use super::backlog::Backlog;
-use super::{Bench, bare, report, servers};
+use super::bare::{Batch, Publisher};
+use super::{Bench, report, servers};
 
 /// The busy publisher sends this many at a time, which makes 20,000 a second.
-const BUSY_BURST: u64 = 200;
+const BUSY_BURST: usize = 200;
 const BUSY_EVERY: Duration = Duration::from_millis(10);
+const FILL_BURST: u64 = 10_000;
+const OTHER_SUBJECT: &str = "other.event";
 
 pub async fn on_a_long_stream(bench: &Bench) -> Result<()> {
     for messages in [2 * bench.events, 20 * bench.events] {
@@ -25,7 +27,6 @@ pub async fn on_a_long_stream(bench: &Bench) -> Result<()> {
             .create(|stream| stream.subjects.push("other.>".into()))
             .await;
         let relay = world.relay().profile(bench.profile());
-        let client = world.nats.client().await;
         let trial = Trial {
             world: &world,
             relay,
@@ -33,9 +34,9 @@ pub async fn on_a_long_stream(bench: &Bench) -> Result<()> {
         };
 
         // The relay is down for the stream's second half, as if the others had gone on for hours.
-        bare::fill(&client, "other.event", messages / 2).await?;
+        fill(&world, messages / 2).await?;
         trial.launch("first start").await?.kill();
-        bare::fill(&client, "other.event", messages / 2).await?;
+        fill(&world, messages / 2).await?;
         trial
             .launch("long outage")
             .await?
@@ -52,7 +53,7 @@ pub async fn on_a_long_stream(bench: &Bench) -> Result<()> {
         trial.kill_while_draining("after SIGKILL").await?;
         tokio::select! {
             outcome = trial.kill_while_draining("the same, shared") => outcome?,
-            Err(error) = publish_busily(&client) => return Err(error),
+            Err(error) = publish_busily(&world) => return Err(error),
         }
         report::audit(&world).await?;
     }
@@ -97,10 +98,23 @@ impl Trial<'_> {
     }
 }
 
-async fn publish_busily(client: &Client) -> Result<Infallible> {
-    let mut pace = interval(BUSY_EVERY);
+async fn fill(world: &World, messages: u64) -> Result<()> {
+    let batch = Batch::foreign(OTHER_SUBJECT, messages.min(FILL_BURST) as usize)?;
+    let mut publisher = Publisher::connect(&world.nats).await?;
+    for _ in 0..messages.div_ceil(FILL_BURST) {
+        publisher.store(&batch).await?;
+    }
+    Ok(())
+}
+
+async fn publish_busily(world: &World) -> Result<Infallible> {
+    let (batch, mut pace) = (
+        Batch::foreign(OTHER_SUBJECT, BUSY_BURST)?,
+        interval(BUSY_EVERY),
+    );
+    let mut publisher = Publisher::connect(&world.nats).await?;
     loop {
         pace.tick().await;
-        bare::fill(client, "other.event", BUSY_BURST).await?;
+        publisher.store(&batch).await?;
     }
 }

@@ -94,7 +94,7 @@ pub async fn compare(bench: &Bench, per_transaction: u64, target: f64) -> Result
     drop_slot(&world, "ceiling").await;
     let bare_rate = bare::republish(&mut world).await?;
     println!(
-        "  ceilings: the walsender alone {walsender_rate:.0}/s, a bare publisher alone {bare_rate:.0}/s"
+        "  ceilings: the walsender alone {walsender_rate:.0}/s, a bare publisher alone {bare_rate}/s"
     );
     Ok(rows)
 }
