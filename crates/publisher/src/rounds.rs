@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use outbox_event::{Digest, Event};
 use outbox_fault::{Fault, Result};
 
-use crate::stream::{Ack, Occupant, Stream, StreamState};
+use crate::stream::{Ack, Occupant, Stream, StreamState, size_bytes};
 
-/// A batch ends after this much, since progress is saved only at its end.
-const BATCH_EVENTS: usize = 32_768;
-const BATCH_BYTES: usize = 32 << 20;
+/// A batch's flow control counts messages. So a round starts a new one if its events are this many times larger.
+const SIZE_JUMP: usize = 2;
 
 /// Proof that all that was sent is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,7 +24,8 @@ pub struct Publisher<'a, S> {
     /// The last batch met no duplicate. An open batch keeps no events, so it could not settle one.
     may_leave_open: bool,
     open_events: usize,
-    open_bytes: usize,
+    /// The mean in the open batch's first round.
+    open_event_bytes: usize,
     last_sequence: u64,
     /// For the next receipt.
     highest: u64,
@@ -38,7 +38,7 @@ impl<'a, S: Stream> Publisher<'a, S> {
             fast_batches: state.fast_batches,
             may_leave_open: false,
             open_events: 0,
-            open_bytes: 0,
+            open_event_bytes: 0,
             last_sequence: state.last_sequence,
             highest: 0,
         }
@@ -47,13 +47,19 @@ impl<'a, S: Stream> Publisher<'a, S> {
     /// Sends a round, keeping the order within each key. Only `finish` shows that it is stored.
     /// `clearance` is awaited before each send.
     pub async fn send(&mut self, events: &[&Event], clearance: impl AsyncFn()) -> Result<()> {
+        let event_bytes = size_bytes(events) / events.len().max(1);
+        if event_bytes > SIZE_JUMP * self.open_event_bytes {
+            self.end_batch().await?;
+        }
         // A lone event has no order to keep, and costs the server less as a plain publish.
         let as_batch = self.fast_batches && events.len() + self.open_events > 1;
         if as_batch && !events.is_empty() {
             clearance().await;
             if self.may_leave_open {
+                if !self.is_open() {
+                    self.open_event_bytes = event_bytes;
+                }
                 self.open_events += events.len();
-                self.open_bytes += events.iter().map(|event| event.size_bytes()).sum::<usize>();
                 return self.stream.extend_batch(events).await;
             }
             let ack = self.stream.send_batch(events).await?;
@@ -71,22 +77,24 @@ impl<'a, S: Stream> Publisher<'a, S> {
         Ok(())
     }
 
-    /// Whether a batch is open that a further round should join. NATS then never waits for the relay.
-    pub fn has_room(&self) -> bool {
-        (1..BATCH_EVENTS).contains(&self.open_events) && self.open_bytes < BATCH_BYTES
+    /// Whether a further round can be sent without waiting for an ack.
+    pub fn is_open(&self) -> bool {
+        self.open_events > 0
     }
 
     /// Returns when all that was sent is stored.
     pub async fn finish(&mut self) -> Result<Receipt> {
-        let events = std::mem::take(&mut self.open_events);
-        self.open_bytes = 0;
-        if events > 0 {
-            let ack = self.stream.end_batch().await?;
-            self.accept_batch(ack, events)?;
-        }
+        self.end_batch().await?;
         Ok(Receipt {
             sequence: std::mem::take(&mut self.highest),
         })
+    }
+
+    async fn end_batch(&mut self) -> Result<()> {
+        match std::mem::take(&mut self.open_events) {
+            0 => Ok(()),
+            events => self.accept_batch(self.stream.end_batch().await?, events),
+        }
     }
 
     fn accept_batch(&mut self, ack: Ack, events: usize) -> Result<()> {

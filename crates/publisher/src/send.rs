@@ -12,13 +12,13 @@ use tokio::time::timeout;
 
 use crate::api::{ApiError, TIMEOUT, link_failed, no_answer, parse};
 use crate::headers::header_map;
-use crate::stream::Ack;
+use crate::stream::{Ack, size_bytes};
 
 /// The server reports a batch's progress after about this much. It does so after 500 messages at the latest.
 const FLOW_BYTES: usize = 512 << 10;
 const MAX_FLOW_MESSAGES: usize = 500;
-/// An open batch runs this many reports ahead of the server.
-const WINDOW_FLOWS: usize = 8;
+/// A further round may join a batch once the server is at most this many reports behind.
+const WINDOW_FLOWS: usize = 6;
 /// The server starts on these while the rest of the round is being written.
 const WRITE_AHEAD_MESSAGES: usize = 512;
 /// A round gets one more second for each so many bytes.
@@ -49,6 +49,8 @@ struct Batch {
     flow: usize,
     sent: usize,
     reported: usize,
+    /// The most that one write had, and so the most that may lie between two reports.
+    round_bytes: usize,
 }
 
 pub(crate) struct Sender {
@@ -91,20 +93,13 @@ impl Sender {
             None => (self.new_batch(events), None),
         };
         let events = Vec::from_iter(held.iter().chain(earlier.iter().copied()));
-        let exchange = async {
-            for piece in events.chunks(batch.flow) {
-                while batch.sent > batch.reported + WINDOW_FLOWS * batch.flow {
-                    if self.hear(&mut batch).await?.is_some() {
-                        return Err(cut_short());
-                    }
-                }
-                self.write(piece, &batch.prefix, batch.sent + 1, start_or_append)
-                    .await?;
-                batch.sent += piece.len();
+        self.append(&mut batch, &events, None).await?;
+        // After the write, so that the caller checks its lease between this wait and the next round.
+        while batch.sent > batch.reported + WINDOW_FLOWS * batch.flow {
+            if self.hear(&mut batch).await?.is_some() {
+                return Err(cut_short());
             }
-            Ok(())
-        };
-        within_time(size_bytes(&events) + WINDOW_FLOWS * FLOW_BYTES, exchange).await?;
+        }
         self.open = Some((batch, newest.clone()));
         Ok(())
     }
@@ -115,25 +110,32 @@ impl Sender {
     }
 
     async fn conclude(&mut self, mut batch: Batch, events: &[&Event]) -> Result<Ack> {
-        let unreported_bytes = (batch.sent - batch.reported) / batch.flow * FLOW_BYTES;
-        let (first, last) = (batch.sent + 1, batch.sent + events.len());
-        batch.sent = last;
-        let exchange = async {
-            let end = |number| {
-                if number == last {
-                    APPEND_AND_END
-                } else {
-                    start_or_append(number)
-                }
-            };
-            self.write(events, &batch.prefix, first, end).await?;
-            loop {
-                if let Some(ack) = self.hear(&mut batch).await? {
-                    return Ok(ack);
-                }
+        let last = batch.sent + events.len();
+        self.append(&mut batch, events, Some(last)).await?;
+        loop {
+            if let Some(ack) = self.hear(&mut batch).await? {
+                return Ok(ack);
             }
+        }
+    }
+
+    /// `last` is the number of the message that ends the batch.
+    async fn append(
+        &self,
+        batch: &mut Batch,
+        events: &[&Event],
+        last: Option<usize>,
+    ) -> Result<()> {
+        let operation = |number| match number {
+            _ if Some(number) == last => APPEND_AND_END,
+            1 => START,
+            _ => APPEND,
         };
-        within_time(unreported_bytes + size_bytes(events), exchange).await
+        batch.round_bytes = batch.round_bytes.max(size_bytes(events));
+        let write = self.write(events, &batch.prefix, batch.sent + 1, operation);
+        within_time(batch.round_bytes, write).await?;
+        batch.sent += events.len();
+        Ok(())
     }
 
     fn new_batch(&mut self, events: &[&Event]) -> Batch {
@@ -143,12 +145,13 @@ impl Sender {
             flow,
             sent: 0,
             reported: 0,
+            round_bytes: 0,
         }
     }
 
     /// Takes in the batch's next reply. `Some` is its last.
     async fn hear(&mut self, batch: &mut Batch) -> Result<Option<Ack>> {
-        let message = self.next_reply(&batch.prefix).await?;
+        let message = within_time(batch.round_bytes, self.next_reply(&batch.prefix)).await?;
         let reply = read(&message)?;
         match reply.kind {
             Some("ack") => {
@@ -258,16 +261,8 @@ fn unconfirmed(cause: &str) -> Fault {
     Fault::Unconfirmed(cause.into())
 }
 
-fn start_or_append(number: usize) -> &'static str {
-    if number == 1 { START } else { APPEND }
-}
-
 fn cut_short() -> Fault {
     unconfirmed("a batch was cut short")
-}
-
-fn size_bytes(events: &[&Event]) -> usize {
-    events.iter().map(|event| event.size_bytes()).sum()
 }
 
 async fn within_time<T>(bytes: usize, work: impl Future<Output = Result<T>>) -> Result<T> {

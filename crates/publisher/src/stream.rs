@@ -54,3 +54,7 @@ pub trait Stream {
     /// Sends events that may be stored in any order, or only in part. Gives an ack for each.
     async fn send_wave(&self, events: &[&Event]) -> Result<Vec<Ack>>;
 }
+
+pub(crate) fn size_bytes(events: &[&Event]) -> usize {
+    events.iter().map(|event| event.size_bytes()).sum()
+}

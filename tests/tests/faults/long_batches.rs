@@ -77,3 +77,16 @@ async fn a_plain_subscriber_gets_the_events_and_nothing_else() {
     }
     assert_eq!(messages.next().await.unwrap().payload, "\"last\"");
 }
+
+#[tokio::test]
+async fn large_events_follow_small_ones_in_order() {
+    let world = backlog().await;
+    let large = world
+        .outbox
+        .insert_series(30, "'a0'", "to_jsonb(repeat('x', 900000))");
+    world.postgres.execute(large).await;
+    world.insert(EVENTS, 1).await;
+    let relay = world.relay().start();
+    world.assert_delivered(2 * EVENTS + 30).await;
+    assert!(!relay.logs().contains("waiting"), "{}", relay.logs());
+}

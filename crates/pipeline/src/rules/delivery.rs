@@ -17,6 +17,8 @@ use super::stored::AlreadyStored;
 use super::{Database, Feed, Session};
 use crate::State;
 
+/// No round joins a batch after this long, since saving progress and stopping wait for its end.
+const BATCH_TIME: Duration = Duration::from_millis(200);
 /// How often the dead-letter table is looked at for decisions.
 const TICK: Duration = Duration::from_millis(500);
 /// How long the stream goes unwatched while nothing is published.
@@ -107,7 +109,7 @@ impl<'a, D: Database, S: Stream, C: Store> Delivery<'a, D, S, C> {
     async fn deliver(&mut self, mut round: Round) -> Result<()> {
         let activity = self.session.activity;
         let (mut sent, mut progress, mut caught_up) = (Sent::default(), Progress::default(), false);
-        let mut commit_times = Vec::new();
+        let (began, mut commit_times) = (Instant::now(), Vec::new());
         let letters = loop {
             let commit_time = |item: &Item| Some(item.row.commit?.time_unix_micros as u64);
             commit_times.extend(round.items.iter().filter_map(commit_time));
@@ -116,9 +118,8 @@ impl<'a, D: Database, S: Stream, C: Store> Delivery<'a, D, S, C> {
             activity.sending(progress.lsn(), commit_times.first().copied());
             let (flowing, letters) = self.divert(round.items);
             self.send(flowing, &mut sent).await?;
-            let goes_on = letters.is_empty()
-                && self.publisher.has_room()
-                && self.handover.is_clear(sent.events);
+            let has_room = began.elapsed() < BATCH_TIME && self.handover.is_clear(sent.events);
+            let goes_on = has_room && letters.is_empty() && self.publisher.is_open();
             match goes_on.then(|| self.feed.try_take()).flatten() {
                 Some(next) => round = next,
                 None => break letters,
