@@ -96,12 +96,19 @@ pub struct Anchor {
     /// When somebody last reset statistics in the database, or zero.
     #[prost(int64, tag = "9")]
     pub statistics_reset_at: i64,
+    /// Where the WAL ended when removals by others were last seen, or zero once delivery had passed that point.
+    /// Until then the removed rows may be those of events still to come.
+    #[prost(uint64, tag = "10")]
+    pub removals_seen_at: u64,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct TableRead {
     /// Beside the unmarked rows, those whose mark lies in one of these.
     #[prost(message, repeated, tag = "1")]
     pub marked: ::prost::alloc::vec::Vec<TimeRange>,
+    /// The gap that this read closes without the user's word, and so only while no row is removed.
+    #[prost(enumeration = "UnaskedGap", tag = "2")]
+    pub unasked_gap: i32,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct TimeRange {
@@ -117,4 +124,45 @@ pub struct OwedMark {
     /// The transaction that wrote the row, or zero if the row is known to be visible.
     #[prost(uint32, tag = "2")]
     pub xid: u32,
+}
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum UnaskedGap {
+    None = 0,
+    SlotMissing = 1,
+    SlotInvalidated = 2,
+    SlotAhead = 3,
+    CoverageBroken = 4,
+    Forked = 5,
+    StreamLostWrites = 6,
+}
+impl UnaskedGap {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::None => "UNASKED_GAP_NONE",
+            Self::SlotMissing => "UNASKED_GAP_SLOT_MISSING",
+            Self::SlotInvalidated => "UNASKED_GAP_SLOT_INVALIDATED",
+            Self::SlotAhead => "UNASKED_GAP_SLOT_AHEAD",
+            Self::CoverageBroken => "UNASKED_GAP_COVERAGE_BROKEN",
+            Self::Forked => "UNASKED_GAP_FORKED",
+            Self::StreamLostWrites => "UNASKED_GAP_STREAM_LOST_WRITES",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "UNASKED_GAP_NONE" => Some(Self::None),
+            "UNASKED_GAP_SLOT_MISSING" => Some(Self::SlotMissing),
+            "UNASKED_GAP_SLOT_INVALIDATED" => Some(Self::SlotInvalidated),
+            "UNASKED_GAP_SLOT_AHEAD" => Some(Self::SlotAhead),
+            "UNASKED_GAP_COVERAGE_BROKEN" => Some(Self::CoverageBroken),
+            "UNASKED_GAP_FORKED" => Some(Self::Forked),
+            "UNASKED_GAP_STREAM_LOST_WRITES" => Some(Self::StreamLostWrites),
+            _ => None,
+        }
+    }
 }

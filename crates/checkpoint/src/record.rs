@@ -1,12 +1,21 @@
 use outbox_event::{Lsn, Position};
-use outbox_fault::{Fault, Result};
+use outbox_fault::{Fault, GapCause, Result};
 use prost::Message;
 
+use crate::generated::UnaskedGap;
 use crate::{Anchor, Record, TimeRange, WalPosition};
 
 pub const FORMAT_VERSION: u32 = 1;
 /// Far beyond any clock, and small enough that arithmetic on a time cannot overflow.
 const MAX_TIME_MICROS: u64 = 1 << 62;
+const UNASKED_GAPS: [(UnaskedGap, GapCause); 6] = [
+    (UnaskedGap::SlotMissing, GapCause::SlotMissing),
+    (UnaskedGap::SlotInvalidated, GapCause::SlotInvalidated),
+    (UnaskedGap::SlotAhead, GapCause::SlotAhead),
+    (UnaskedGap::CoverageBroken, GapCause::CoverageBroken),
+    (UnaskedGap::Forked, GapCause::Forked),
+    (UnaskedGap::StreamLostWrites, GapCause::StreamLostWrites),
+];
 
 impl From<Position> for WalPosition {
     fn from(Position { lsn, place }: Position) -> Self {
@@ -111,6 +120,20 @@ impl Record {
             apart
         });
         marked.push(range);
+    }
+
+    /// The gap that the pending table read closes without the user's word.
+    pub fn unasked_gap(&self) -> Option<GapCause> {
+        let stored = self.table_read.as_ref()?.unasked_gap();
+        let pair = UNASKED_GAPS.iter().find(|pair| pair.0 == stored);
+        pair.map(|pair| pair.1)
+    }
+
+    pub fn set_unasked_gap(&mut self, cause: Option<GapCause>) {
+        if let Some(read) = &mut self.table_read {
+            let pair = UNASKED_GAPS.iter().find(|pair| Some(pair.1) == cause);
+            read.set_unasked_gap(pair.map_or(UnaskedGap::None, |pair| pair.0));
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Whether the publication covers the outbox. A table that leaves one sends no message.
 
+use outbox_event::Lsn;
 use outbox_fault::{Fault, Result};
 use serde::Deserialize;
 use tokio_postgres::{Client, Statement};
@@ -21,6 +22,8 @@ pub struct Observation {
     /// When somebody last reset statistics in the database, or zero.
     pub statistics_reset_at: i64,
     pub swept: Swept,
+    /// Past the commit of every row whose removal shows here, flushed or not.
+    pub wal_end: Lsn,
 }
 
 /// What `--retain` has deleted in this session.
@@ -206,7 +209,8 @@ impl Publication<'_> {
             "SELECT {now}, concat_ws('/', t.oid, p.oid, p.xmin, \
                (SELECT r.oid FROM pg_publication_rel r WHERE prpubid = p.oid AND prrelid = t.oid), \
                {schema_membership}, nullif(parts.unlogged, 0)), parts.deleted, \
-               coalesce(parts.oids, 0), coalesce({reset_at}, 0) \
+               coalesce(parts.oids, 0), coalesce({reset_at}, 0), \
+               (pg_current_wal_insert_lsn() - '0/0')::bigint \
              FROM (SELECT to_regclass({table})::oid) t(oid) \
              LEFT JOIN pg_publication p ON pubname = {name}, \
              (SELECT count(*) FILTER (WHERE (SELECT relpersistence <> 'p' OR {stray} FROM pg_class c \
@@ -252,6 +256,7 @@ impl Observation {
             partitions: row.get::<_, i64>(3) as u64,
             statistics_reset_at: row.get(4),
             swept,
+            wal_end: Lsn(row.get::<_, i64>(5) as u64),
         })
     }
 }

@@ -13,6 +13,7 @@ mod postgres;
 mod publication;
 mod recover;
 mod refusals;
+mod removals;
 mod retention;
 mod slot;
 mod standby;

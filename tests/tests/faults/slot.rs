@@ -77,7 +77,7 @@ async fn rows_that_the_relay_itself_deleted_do_not_block() {
     check_drop_under(&relay, &scene).await;
 }
 
-async fn check_drop_under(relay: &Relay, scene: &Scene) {
+pub async fn check_drop_under(relay: &Relay, scene: &Scene) {
     relay.freeze();
     let evict = "SELECT pg_terminate_backend(active_pid, 60000) FROM pg_replication_slots";
     scene.postgres.execute(evict).await;

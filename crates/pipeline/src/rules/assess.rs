@@ -4,8 +4,9 @@ use outbox_checkpoint::{Anchor, Record, Store, TimeRange};
 use outbox_event::Position;
 use outbox_fault::{Fault, Gap, GapCause, Obstacle, Result};
 use outbox_publisher::{Occupant, Stream};
-use outbox_table::{AfterPublish, Observation, SlotState};
+use outbox_table::{AfterPublish, SlotState};
 
+use super::removals::{carry_sweeps_back, has_removals};
 use super::{Database, Facts, Session};
 use crate::SourceKind;
 
@@ -111,17 +112,24 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             let obstacle = self.obstacle(cause, &record, rung, &facts)?;
             Some(Gap { cause, obstacle })
         });
+        let obstructed = obstructed.or_else(|| {
+            let removed = has_lost_rows(&record, rung, &facts);
+            record.unasked_gap().filter(|_| removed).map(rows_deleted)
+        });
         if let (Some(gap), Consent::None) = (obstructed, consent) {
             return Err(Fault::Gap(gap));
         }
         if rung > 0 {
+            if obstructed.is_none() {
+                carry_sweeps_back(&mut record, rung, &facts.observed);
+            }
             record.anchors.drain(..rung);
             record.owed_marks.clear();
         }
         let keep_slot = obstructed.is_some()
             && match source_gap {
                 Some(GapCause::CoverageBroken) => {
-                    let only_copy = record.rows_vanish || has_removals(&record, 0, &facts);
+                    let only_copy = record.rows_vanish || has_removals(&record, 0, &facts.observed);
                     facts.observed.has_objects_of(&record.coverage)
                         && (only_copy || consent == Consent::Skip)
                 }
@@ -145,6 +153,8 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             record.read_back_from(0);
             record.marks_incomplete = false;
         }
+        let unasked = gap.or(record.unasked_gap());
+        record.set_unasked_gap(unasked.filter(|_| obstructed.is_none()));
         Ok(Assessment {
             mark_waiting_rows: skip && self.terms.source == SourceKind::Poll,
             gap: gap.or(obstructed.map(|gap| gap.cause)),
@@ -237,8 +247,7 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         let needs_marked_rows = matches!(cause, GapCause::StreamLostWrites | GapCause::SlotAhead);
         let deleted = cause != GapCause::SourceChanged
             && (deleting
-                || record.table_oid != facts.table_oid
-                || has_removals(record, rung, facts)
+                || has_lost_rows(record, rung, facts)
                 || needs_marked_rows && self.may_have_swept_past(record, rung, facts));
         (deleted || record.rows_vanish).then_some(Obstacle::RowsDeleted)
     }
@@ -275,21 +284,13 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
     }
 }
 
-/// Whether anything but `--retain` may have taken rows from the table since the anchor on `rung`. A count of
-/// others' deletions that Postgres has lost says so too, for they may have gone on.
-fn has_removals(record: &Record, rung: usize, facts: &Facts) -> bool {
-    let (since, mut now) = (&record.anchors[rung], record.head().clone());
-    note_removals(&mut now, &facts.observed, 0);
-    now.deleted_by_others() != since.deleted_by_others()
-        || now.partitions != since.partitions
-        || now.statistics_reset_at > since.statistics_reset_at
+fn has_lost_rows(record: &Record, rung: usize, facts: &Facts) -> bool {
+    record.table_oid != facts.table_oid || has_removals(record, rung, &facts.observed)
 }
 
-/// Brings an anchor up to date with what [`has_removals`] compares.
-pub(super) fn note_removals(anchor: &mut Anchor, observed: &Observation, newly_swept: u64) {
-    anchor.count_deletions(observed.deleted_rows, newly_swept);
-    anchor.partitions = observed.partitions;
-    anchor.statistics_reset_at = observed.statistics_reset_at;
+pub(super) fn rows_deleted(cause: GapCause) -> Gap {
+    let obstacle = Obstacle::RowsDeleted;
+    Gap { cause, obstacle }
 }
 
 pub(super) async fn bears_out(stream: &impl Stream, anchor: &Anchor) -> Result<bool> {

@@ -5,7 +5,8 @@ use outbox_fault::{Fault, Result};
 use outbox_publisher::Stream;
 use outbox_table::{Census, SlotState};
 
-use super::assess::{marked_since, note_removals};
+use super::assess::marked_since;
+use super::removals::note_removals;
 use super::{Assessment, Consent, Database, Facts, Session};
 use crate::{Existing, SourceKind};
 

@@ -9,8 +9,9 @@ use outbox_publisher::{Occupant, Stream};
 use outbox_table::{AfterPublish, Mark, Settlement};
 use tokio::time::{Instant, timeout};
 
-use super::assess::{bears_out, note_removals};
+use super::assess::{bears_out, rows_deleted};
 use super::handover::{Handover, Progress, Unsaved};
+use super::removals::{Tally, pass_removals};
 use super::{Database, Session};
 
 const BUSY_INTERVAL: Duration = Duration::from_millis(200);
@@ -24,8 +25,9 @@ pub(super) struct Keeper<'a, D, S, C> {
     handover: &'a Handover,
     record: Record,
     table_read_done: bool,
-    /// The rows swept in this session that the record knows of.
-    swept_rows: u64,
+    /// An earlier turn began after the table read had taken its snapshot.
+    past_snapshot: bool,
+    tally: Tally,
 }
 
 impl<'a, D: Database, S: Stream, C: Store> Keeper<'a, D, S, C> {
@@ -35,7 +37,8 @@ impl<'a, D: Database, S: Stream, C: Store> Keeper<'a, D, S, C> {
             handover,
             record,
             table_read_done: false,
-            swept_rows: 0,
+            past_snapshot: false,
+            tally: Tally::default(),
         }
     }
 
@@ -65,6 +68,15 @@ impl<'a, D: Database, S: Stream, C: Store> Keeper<'a, D, S, C> {
         if terms.after_publish == AfterPublish::Delete || self.record.polling {
             self.witness(&anchor, observed.now_micros).await?;
         }
+        let removed = self.tally.count(&mut anchor, &observed);
+        // Rows that go after the snapshot are still in it. They matter only to a later session.
+        if let Some(cause) = self.record.unasked_gap()
+            && removed
+            && !self.past_snapshot
+        {
+            return Err(Fault::Gap(rows_deleted(cause)));
+        }
+        self.past_snapshot |= unsaved.events > 0 || unsaved.progress.table_read_done;
         let owed = self.record.owed_marks.drain(..);
         let owed = owed.map(|OwedMark { event_id, xid }| Mark { event_id, xid });
         let marks: Vec<_> = owed.chain(unsaved.marks).collect();
@@ -78,12 +90,6 @@ impl<'a, D: Database, S: Stream, C: Store> Keeper<'a, D, S, C> {
             anchor.time = after + count;
             anchor.provisional = !self.record.owed_marks.is_empty();
         }
-        note_removals(
-            &mut anchor,
-            &observed,
-            observed.swept.rows - self.swept_rows,
-        );
-        self.swept_rows = observed.swept.rows;
         self.record.swept_before = self.record.swept_before.max(observed.swept.before_micros);
         // Until its letter is gone an event may be released again, and the read-back must then find it.
         let settles = unsaved.settlement != Settlement::default();
@@ -94,6 +100,7 @@ impl<'a, D: Database, S: Stream, C: Store> Keeper<'a, D, S, C> {
             false => *self.record.head_mut() = anchor,
         }
         self.advance(unsaved.progress);
+        pass_removals(&mut self.record);
         self.record.highest_id = self.record.highest_id.max(unsaved.highest_id);
         self.record.diverged |= unsaved.diverged;
         let sent = Instant::now();

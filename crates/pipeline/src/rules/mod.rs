@@ -9,6 +9,7 @@ mod handover;
 mod keeper;
 mod parking;
 mod ports;
+mod removals;
 mod session;
 mod source;
 mod stored;

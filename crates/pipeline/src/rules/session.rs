@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use super::delivery::Delivery;
 use super::handover::Handover;
 use super::keeper::Keeper;
+use super::removals::has_removals;
 use super::stored::AlreadyStored;
 use super::{Assessment, Consent, Database, Feed, Session};
 use crate::{SourceKind, State};
@@ -68,7 +69,7 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             slot = self.database.ensure_slot(record.replace_slot).await?;
             record.position = Some(Position::before(slot).into());
             record.replace_slot = false;
-            if !self.database.has_rows().await? {
+            if !self.database.has_rows().await? && !self.gap_lost_rows(&record).await? {
                 record.table_read = None;
             }
             self.save(&mut record, 0).await?;
@@ -82,6 +83,12 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             slot,
             wal_end: facts.system.wal_end,
         })
+    }
+
+    /// Then even the read of an empty table stays pending, for the keeper to block on.
+    async fn gap_lost_rows(&self, record: &Record) -> Result<bool> {
+        Ok(record.unasked_gap().is_some()
+            && has_removals(record, 0, &self.database.observe().await?))
     }
 
     /// Creates the stream if need be. It may have gone back since it was assessed.

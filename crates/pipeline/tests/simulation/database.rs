@@ -69,6 +69,7 @@ impl Model {
             now_micros: self.now_micros(),
             coverage: self.postgres.publication_version.to_string(),
             deleted_rows: self.postgres.deleted_rows,
+            wal_end: self.postgres.wal_end,
             ..Observation::default()
         }
     }
