@@ -1,5 +1,7 @@
 //! Looking into a JetStream stream, and changing it as an operator would.
 
+use std::time::Duration;
+
 use async_nats::jetstream::consumer::{AckPolicy, pull};
 use async_nats::jetstream::stream::{Config, Info};
 use async_nats::{HeaderMap, jetstream};
@@ -10,6 +12,7 @@ use crate::eventually;
 /// Sized so that a fetch stays below what the server lets a client fall behind.
 const HEADERS_PER_FETCH: usize = 10_000;
 const BODIES_PER_FETCH: usize = 50;
+const QUIET_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Stream {
     jetstream: jetstream::Context,
@@ -108,8 +111,20 @@ impl Stream {
 
     /// Waits until it holds at least `count` messages. Only a standstill runs into the deadline.
     pub async fn wait_count(&self, count: u64) {
+        self.wait_count_pausing(count, None).await;
+    }
+
+    /// The same for a benchmark: asking without a pause would take a share of the server and of the cores.
+    pub async fn wait_count_quietly(&self, count: u64) {
+        self.wait_count_pausing(count, Some(QUIET_PAUSE)).await;
+    }
+
+    async fn wait_count_pausing(&self, count: u64, pause: Option<Duration>) {
         let mut held = self.count().await;
         while held < count {
+            if let Some(pause) = pause {
+                tokio::time::sleep(pause).await;
+            }
             let before = held;
             eventually(
                 &format!("{count} messages in a stream that holds {held}"),

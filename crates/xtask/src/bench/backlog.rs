@@ -100,7 +100,7 @@ impl Backlog {
         let stream = world.stream().await;
         let launched = SystemTime::now();
         let relay = relay.start();
-        stream.wait_count(self.events).await;
+        stream.wait_count_quietly(self.events).await;
         // The stream's own clock, which does not depend on how often we look.
         let state = stream.info().await.state;
         let [first, last] = [state.first_timestamp, state.last_timestamp]

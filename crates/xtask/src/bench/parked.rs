@@ -57,7 +57,7 @@ pub async fn beside_a_poller(bench: &Bench) -> Result<()> {
         .output(&["dead-letters", "retry", "--all"])
         .await
         .assert_code(0);
-    stream.wait_count(committed).await;
+    stream.wait_count_quietly(committed).await;
     line(
         "released in",
         format!("{:.1} s", stored_after(&world, retried).await?),
@@ -71,7 +71,7 @@ async fn measure_others(world: &World, relay: &RelayCommand, others: &Backlog) -
     let stream = world.stream().await;
     let (before, launched) = (stream.count().await, SystemTime::now());
     let relay = relay.start();
-    stream.wait_count(before + others.events).await;
+    stream.wait_count_quietly(before + others.events).await;
     let rate = others.events as f64 / stored_after(world, launched).await?;
     line("others drain at", format!("{rate:.0} events/s"));
 

@@ -74,8 +74,10 @@ pub async fn outage(bench: &Bench) -> Result<()> {
     world.nats.start_again().await;
     let (returned, stream) = (Instant::now(), world.stream().await);
     // Drained means that nothing is left of what had been committed a moment before.
-    stream.wait_count(backlog.events).await;
-    stream.wait_count(world.postgres.committed().await).await;
+    stream.wait_count_quietly(backlog.events).await;
+    stream
+        .wait_count_quietly(world.postgres.committed().await)
+        .await;
     let drained = returned.elapsed();
     stop.send(()).ok();
     arrivals.await??;

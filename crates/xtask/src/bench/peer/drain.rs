@@ -116,7 +116,7 @@ impl Figures {
         let nats_before = world.nats.process().cpu_time();
         let turn = contender.start(world, slot).await?;
         let stream = world.stream().await;
-        stream.wait_count(events).await;
+        stream.wait_count_quietly(events).await;
         let state = stream.info().await.state;
         let seconds = (state.last_timestamp - state.first_timestamp).as_seconds_f64();
         self.events_per_second.add(events as f64 / seconds);
