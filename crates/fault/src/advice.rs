@@ -199,7 +199,7 @@ fn advise_sqlstate(code: &str) -> Advice {
         "28P01" | "28000" => block(
             "connection_rejected",
             "Check the user, the password and the server's pg_hba.conf. The password comes from the \
-             first that is set of --database-password-file, the URL, PGPASSWORD and the pgpass file.",
+             first that is set of --database-password-file, --database-url, PGPASSWORD and the pgpass file.",
         ),
         "3D000" => block(
             "connection_rejected",

@@ -19,6 +19,8 @@ async fn a_relay_for_each_hash_partition_keeps_every_aggregates_order() {
         let flags: Vec<_> = line
             .split(' ')
             .skip(2)
+            // The harness gives each relay a free port.
+            .take_while(|word| *word != "--listen")
             .map(|word| word.trim_matches('\''))
             .collect();
         let command = RelayCommand::new(&postgres.url(), &nodes[shard].url()).args(flags);
