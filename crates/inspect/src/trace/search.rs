@@ -17,7 +17,8 @@ use crate::{Inspector, OnProgress, Scope};
 /// A stream this short is read whole, which also finds every replay.
 const SHORT_STREAM: u64 = 20_000;
 const NEWEST_MESSAGES: u64 = 2048;
-const MARGINS: [SignedDuration; 2] = [SignedDuration::from_secs(1), SignedDuration::from_secs(60)];
+/// Marks trail their messages by seconds under load, and a minute of that load is millions of messages.
+const MARGIN_SECONDS: [i64; 4] = [1, 4, 16, 64];
 
 impl Inspector {
     pub(super) async fn search(
@@ -45,7 +46,7 @@ impl Inspector {
                 )
                 .await?;
             }
-            for margin in MARGINS {
+            for margin in MARGIN_SECONDS.map(SignedDuration::from_secs) {
                 let times = unfound(trace, horizon).filter_map(|event| time_of(event.row?.time()));
                 for (from, to) in windows(times.collect(), margin) {
                     let range = extent.sequence_at(from).await?..=extent.sequence_at(to).await?;
