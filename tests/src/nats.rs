@@ -91,12 +91,7 @@ impl NatsBuilder {
             node._route_port = Some(port);
             nodes.push(node);
         }
-        let mut jetstream = nodes[0].jetstream().await;
-        jetstream.set_timeout(Duration::from_secs(1));
-        eventually("a leader", async || {
-            stream_count(&jetstream).await.is_some()
-        })
-        .await;
+        nodes[0].wait_cluster_leader().await;
         nodes
     }
 }
@@ -224,6 +219,16 @@ impl Nats {
         let mut jetstream = jetstream::new(self.client().await);
         jetstream.set_timeout(DEADLINE);
         jetstream
+    }
+
+    /// Waits for the leader that creates streams and consumers. A stream can have its own leader sooner.
+    pub async fn wait_cluster_leader(&self) {
+        let mut jetstream = self.jetstream().await;
+        jetstream.set_timeout(Duration::from_secs(1));
+        eventually("a leader", async || {
+            stream_count(&jetstream).await.is_some()
+        })
+        .await;
     }
 
     /// A view of a stream, which need not exist yet, over a new connection.

@@ -52,6 +52,7 @@ async fn loses_its_leader_and_then_its_quorum() {
     writers.stop().await;
     world.postgres.wait_confirmed().await;
     world.nats = nodes.remove(leader(&nodes[0]).await);
+    world.nats.wait_cluster_leader().await;
     world.assert_delivered(3 * BATCH).await;
     assert!(!relay.logs().contains("blocked"));
 }
