@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 
 use crate::Severity;
 use crate::report::Notes;
-use crate::stream::has_fast_batches;
 
 /// Answered by NATS 2.10 and later.
 const USER_INFO: &str = "$SYS.REQ.USER.INFO";
@@ -129,7 +128,7 @@ fn add_stream(config: &Config, api: &Api, outbox: Option<&Outbox>) -> String {
     let name = shell_word(&config.stream);
     let subjects = outbox.map(|outbox| shell_word(&outbox.router.subject_filter()));
     let subjects = subjects.as_deref().unwrap_or("<subjects>");
-    let fast = if has_fast_batches(api) {
+    let fast = if api.server_has_fast_batches() {
         " --allow-fast"
     } else {
         ""

@@ -98,7 +98,7 @@ pub(crate) async fn check(
     stream.check_age("an event", "--max-age 0", notes);
     stream.check_retention(notes);
     stream.check_limits(notes);
-    stream.check_speed(has_fast_batches(api), notes);
+    stream.check_speed(api.server_has_fast_batches(), notes);
     let Description { config, state, .. } = stream;
     let messages = counted(state.messages, "message", "messages");
     Ok(match config.num_replicas {
@@ -108,10 +108,6 @@ pub(crate) async fn check(
         ),
         replicas => format!("{name} holds {messages} on {replicas} replicas"),
     })
-}
-
-pub(crate) fn has_fast_batches(api: &Api) -> bool {
-    api.connection.client.is_server_compatible(2, 14, 0)
 }
 
 async fn describe(api: &Api, name: &str) -> Result<Option<Description>> {

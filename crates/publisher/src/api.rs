@@ -107,6 +107,10 @@ impl Api {
         Ok(Self { connection })
     }
 
+    pub fn server_has_fast_batches(&self) -> bool {
+        self.connection.client.is_server_compatible(2, 14, 0)
+    }
+
     /// Resolves when the connection can no longer be used.
     pub async fn broken(&self) -> Fault {
         self.connection.broken().await.into()

@@ -78,7 +78,7 @@ impl Stream for JetStream {
             "retention": "limits",
             "discard": "new",
         });
-        if self.api.connection.client.is_server_compatible(2, 14, 0) {
+        if self.api.server_has_fast_batches() {
             config["allow_batched"] = true.into();
         }
         let info = self.api.create_stream(&self.name, config).await?;
