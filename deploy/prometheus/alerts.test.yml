@@ -133,6 +133,22 @@ tests:
               summary: "Events that cannot be published: 2."
               runbook_url: docs/runbook.md#dead_letters
 
+  - name: an incident, until it is acknowledged
+    interval: 1m
+    input_series:
+      - series: 'outbox_relay_open_incidents{outbox="shop", instance="a"}'
+        values: "0 1 1 0"
+    alert_rule_test:
+      - { eval_time: 0m, alertname: OutboxIncident, exp_alerts: [] }
+      - eval_time: 1m
+        alertname: OutboxIncident
+        exp_alerts:
+          - exp_labels: { outbox: shop, severity: critical }
+            exp_annotations:
+              summary: "Incidents with orphans or lost events that nobody has acknowledged: 1."
+              runbook_url: docs/runbook.md#incident
+      - { eval_time: 3m, alertname: OutboxIncident, exp_alerts: [] }
+
   - name: WAL that will reach its limit
     interval: 1m
     input_series:

@@ -95,3 +95,10 @@ groups:
         annotations:
           summary: "Events that cannot be published: {{ $value }}."
           runbook_url: docs/runbook.md#dead_letters
+
+      - alert: OutboxIncident
+        expr: max by (outbox) (outbox_relay_open_incidents) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Incidents with orphans or lost events that nobody has acknowledged: {{ $value }}."
+          runbook_url: docs/runbook.md#incident

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -23,6 +24,11 @@ pub const DATABASE: &str = "postgres";
 const HARNESS_HBA: &str = "local all all trust\nlocal replication all trust\n";
 const DEFAULT_HBA: &str = "host all all 127.0.0.1/32 scram-sha-256\n\
                            host replication all 127.0.0.1/32 scram-sha-256\n";
+
+/// A relay that has been idle for a while saves its position only after so much more WAL.
+const MEGABYTE_OF_WAL: &str =
+    "SELECT pg_logical_emit_message(false, 'harness', repeat('x', 1100000))";
+const NUDGE_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Shutdown {
@@ -298,8 +304,12 @@ impl Postgres {
 
     /// Waits until that slot is confirmed past everything committed so far.
     pub async fn wait_confirmed(&self) {
-        let end = self.wal_position().await;
+        let (end, mut nudged) = (self.wal_position().await, Instant::now());
         eventually("the slot to catch up", async || {
+            if nudged.elapsed() > NUDGE_AFTER {
+                self.execute(MEGABYTE_OF_WAL).await;
+                nudged = Instant::now();
+            }
             self.confirmed_position().await >= end
         })
         .await;

@@ -1,20 +1,19 @@
-//! The record's place in a JetStream key-value bucket.
+//! The checkpoint's place in a JetStream key-value bucket.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use async_nats::{HeaderMap, Request, header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE};
 use outbox_fault::{Fault, Result};
-use outbox_publisher::Api;
+use outbox_publisher::{Api, WRONG_LAST_SEQUENCE};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{Record, Store};
+use crate::{Checkpoint, Found, Store};
 
 pub const BUCKET: &str = "outbox_relay";
 pub const STREAM: &str = "KV_outbox_relay";
 const ESCAPED_IN_KEYS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
-const WRONG_LAST_SEQUENCE: [u64; 2] = [10071, 10164];
 
 pub struct Bucket {
     api: Api,
@@ -85,21 +84,19 @@ impl Bucket {
 }
 
 impl Store for Bucket {
-    async fn load(&self) -> Result<Option<Record>> {
+    async fn load(&self) -> Result<Found> {
         let query = json!({ "last_by_subj": self.subject });
         let entry = self.api.message(STREAM, query).await?;
         let revision = entry.as_ref().map_or(0, |entry| entry.sequence);
         self.revision.store(revision, Relaxed);
         let entry = entry.filter(|entry| !entry.body.is_empty());
-        entry
-            .map(|entry| Record::from_bytes(&entry.body))
-            .transpose()
+        Ok(entry.map_or(Found::Nothing, |entry| Found::from_bytes(&entry.body)))
     }
 
-    async fn save(&self, record: &Record) -> Result<()> {
+    async fn save(&self, checkpoint: &Checkpoint) -> Result<()> {
         if self.revision.load(Relaxed) == 0 {
             self.create_if_missing().await?;
         }
-        self.put(HeaderMap::new(), record.to_bytes()).await
+        self.put(HeaderMap::new(), checkpoint.to_bytes()).await
     }
 }

@@ -1,23 +1,24 @@
-//! The position that is safe to resume from, and its durable record.
+//! What the relay remembers. The ledger, a table beside the outbox, holds its progress. The checkpoint, in NATS,
+//! names the ledger's newest entry. So each server can show that the other has gone back.
 
 mod bucket;
+mod checkpoint;
+mod definition;
+mod entry;
+pub mod format1;
 #[rustfmt::skip]
 mod generated;
-mod record;
-mod resume;
-
-use outbox_fault::Result;
+mod incident;
+mod ledger;
+mod progress;
+mod used_ids;
 
 pub use bucket::{BUCKET, Bucket, STREAM};
-pub use generated::{Anchor, OwedMark, Record, TableRead, TimeRange, WalPosition};
-pub use record::FORMAT_VERSION;
-pub use resume::Resume;
-
-/// Where the record is kept. A simulation stands in for it in tests.
-#[expect(async_fn_in_trait, reason = "the relay runs on one thread")]
-pub trait Store {
-    async fn load(&self) -> Result<Option<Record>>;
-
-    /// Fails with `Fault::Replaced` if anybody else has written since this store last loaded or saved.
-    async fn save(&self, record: &Record) -> Result<()>;
-}
+pub use checkpoint::{Found, Store};
+pub use definition::Definition;
+pub use entry::{Entry, Listing, Resend, ReusedIds, TableRead};
+pub use generated::Checkpoint;
+pub use incident::{Incident, IncidentRecord, NamedEvents};
+pub use ledger::{KEEP_ENTRIES_MICROS, Ledger};
+pub use progress::{Opened, RelayProgress, Wanted};
+pub use used_ids::{IdUse, UsedIds};

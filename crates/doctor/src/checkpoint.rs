@@ -1,6 +1,6 @@
 //! A trial start: everything that `run` does before its first write.
 
-use outbox_checkpoint::{Record, Store};
+use outbox_checkpoint::{Found, Store};
 use outbox_fault::Result;
 use outbox_pipeline::Activity;
 use outbox_pipeline::live::Servers;
@@ -15,7 +15,7 @@ use crate::server::is_crowded_out;
 pub(crate) struct Start {
     /// The source's connection was opened.
     pub connected: bool,
-    /// The record has a position in the WAL, so the publication and the slot have existed.
+    /// The ledger has a position in the WAL, so the publication and the slot have existed.
     pub has_position: bool,
     pub reads_table: bool,
 }
@@ -28,6 +28,7 @@ pub(crate) async fn check(
     let Subject {
         config,
         client,
+        opened,
         outbox,
         ..
     } = subject;
@@ -38,19 +39,22 @@ pub(crate) async fn check(
         other => other?,
     };
     start.connected = true;
-    let before = servers.bucket.load().await?;
-    start.has_position = before.as_ref().is_some_and(|old| old.position.is_some());
+    let entry = opened.progress(client).await?.entry;
+    let checkpoint = servers.bucket.load().await?;
+    start.has_position = match (&entry, &checkpoint) {
+        (None, Found::Old(old)) => old.has_position(),
+        _ => entry.as_ref().is_some_and(|entry| entry.position.is_some()),
+    };
+    if entry.is_some() {
+        check_incidents(subject, notes).await?;
+    }
     let (memory, activity) = (Memory::default(), Activity::default());
     let session = servers.session(&memory, &activity);
-    let assessed = session.assess(Consent::None).await;
-    // A relay that delivers moves its slot past the record that was just read, which looks like a gap.
-    let saved_at = |record: &Option<Record>| record.as_ref().map(|record| record.saved_at);
-    if saved_at(&servers.bucket.load().await?) != saved_at(&before) {
+    let Some(plan) = session.plan_from_outside(Consent::None).await? else {
         return Ok("a running relay keeps it up to date".into());
-    }
-    let assessment = assessed?;
-    start.reads_table = assessment.record.table_read.is_some() && outbox.has_rows(client).await?;
-    if let Some(cause) = assessment.gap {
+    };
+    start.reads_table = plan.entry.table_read.is_some() && outbox.has_rows(client).await?;
+    if let Some(cause) = plan.gap {
         notes.warn(
             "gap",
             format!("there is a gap: {cause}"),
@@ -58,10 +62,24 @@ pub(crate) async fn check(
              row until it has.",
         );
     }
-    Ok(match (before, start.reads_table) {
-        (Some(_), _) => "a relay can go on from it",
-        (None, true) => "none yet; the first run begins with the rows that are in the table",
-        (None, false) => "none yet; the first run writes it",
+    Ok(match (plan.entry.is_established, start.reads_table) {
+        (true, _) => "a relay can go on from it",
+        (false, true) => "none yet; the first run begins with the rows that are in the table",
+        (false, false) => "none yet; the first run writes it",
     }
     .into())
+}
+
+async fn check_incidents(subject: &Subject<'_>, notes: &mut Notes) -> Result<()> {
+    for number in subject.opened.ledger.open_incidents(subject.client).await? {
+        notes.fault(
+            "incident",
+            format!("incident {number} left orphans in the stream, or lost events"),
+            format!(
+                "Read it with `outbox-relay incidents show {number}`, and when it is dealt with run \
+                 `outbox-relay incidents ack {number}`."
+            ),
+        );
+    }
+    Ok(())
 }

@@ -5,7 +5,6 @@
 
 mod account;
 mod checkpoint;
-mod lock;
 mod publication;
 mod report;
 mod server;
@@ -14,10 +13,11 @@ mod stream;
 mod table;
 pub mod teardown;
 
+use outbox_checkpoint::Opened;
 use outbox_fault::Fault;
 use outbox_pipeline::Config;
-use outbox_pipeline::live::{open_outbox, terms};
-use outbox_pipeline::rules::Terms;
+use outbox_pipeline::live::{open_outbox, resolve_config};
+use outbox_pipeline::rules::ResolvedConfig;
 use outbox_publisher::Api;
 use outbox_table::{Outbox, Publication};
 use tokio_postgres::Client;
@@ -29,9 +29,10 @@ pub use report::{Check, Finding, Report, Severity};
 struct Subject<'a> {
     config: &'a Config,
     client: &'a Client,
+    opened: &'a Opened,
     outbox: &'a Outbox,
     /// `None` where the settings do not fit the table.
-    terms: Option<Terms>,
+    resolved: Option<ResolvedConfig>,
 }
 
 impl Subject<'_> {
@@ -52,11 +53,12 @@ pub async fn examine(config: &Config) -> Report {
         Some(_) => report.require(Area::Table, open_outbox(config)).await,
         None => None,
     };
-    let subject = opened.as_ref().map(|(client, outbox)| Subject {
+    let subject = opened.as_ref().map(|(client, opened)| Subject {
         config,
         client,
-        outbox,
-        terms: terms(config, outbox).ok(),
+        opened,
+        outbox: &opened.outbox,
+        resolved: resolve_config(config, &opened.outbox).ok(),
     });
     let outbox = subject.as_ref().map(|subject| subject.outbox);
 

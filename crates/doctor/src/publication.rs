@@ -2,7 +2,8 @@
 
 use outbox_fault::{Fault, Result};
 use outbox_pipeline::SourceKind;
-use outbox_table::{AfterPublish, Outbox, Slot, SlotState, tree};
+use outbox_table::catalog::publishers;
+use outbox_table::{AfterPublish, Slot, SlotState};
 
 use crate::checkpoint::Start;
 use crate::report::Notes;
@@ -38,22 +39,19 @@ pub(crate) async fn check(
 
 /// What a first run would find out by trying.
 async fn check_creation(subject: &Subject<'_>, notes: &mut Notes) -> Result<()> {
-    let Outbox { table, oid, .. } = subject.outbox;
-    let query = format!(
-        "SELECT pg_has_role(relowner, 'USAGE') AND has_database_privilege(current_database(), 'CREATE'), \
-         ARRAY(SELECT oid::regclass::text FROM pg_class WHERE oid IN ({}) AND relpersistence <> 'p') \
-         FROM pg_class WHERE oid = {oid}",
-        tree(*oid)
-    );
-    let row = subject.client.query_one(&query, &[]).await?;
-    if !row.get::<_, bool>(0) {
+    let (may_create, unlogged) =
+        publishers::creation_obstacles(subject.client, subject.outbox).await?;
+    if !may_create {
         let fault = Fault::MayNot {
             action: "create the publication, which the table's owner can".into(),
-            grant: table.create_publication_sql(&subject.config.publication),
+            grant: subject
+                .outbox
+                .table
+                .create_publication_sql(&subject.config.publication),
         };
         notes.relay_says(Severity::Fault, &fault);
     }
-    for unlogged in row.get::<_, Vec<&str>>(1) {
+    for unlogged in unlogged {
         notes.fault(
             "publication",
             format!("{unlogged} is unlogged, so its rows never reach the WAL"),
@@ -65,27 +63,19 @@ async fn check_creation(subject: &Subject<'_>, notes: &mut Notes) -> Result<()> 
 
 /// Postgres refuses an update or a delete that some publication takes, unless the row can be identified.
 async fn check_replica_identity(subject: &Subject<'_>, notes: &mut Notes) -> Result<()> {
-    let tree = tree(subject.outbox.oid);
-    let query = format!(
-        "SELECT c.oid::regclass::text, string_agg(DISTINCT pubname::text, ', '), \
-                bool_or(pubupdate), bool_or(pubdelete) \
-         FROM pg_class c, pg_publication JOIN pg_publication_tables t USING (pubname) \
-         JOIN pg_namespace n ON nspname = schemaname \
-         JOIN pg_class member ON member.relnamespace = n.oid AND member.relname = tablename \
-         WHERE c.oid IN ({tree}) AND c.relkind = 'r' AND (pubupdate OR pubdelete) \
-         AND (member.oid = c.oid OR member.relkind = 'p' AND member.oid IN ({tree})) \
-         AND c.relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid \
-           AND (c.relreplident = 'd' AND indisprimary OR c.relreplident = 'i' AND indisreplident)) \
-         GROUP BY 1 ORDER BY 1"
-    );
-    let (marks, deletes) = subject.terms.as_ref().map_or((false, false), |terms| {
-        let deletes = terms.after_publish == AfterPublish::Delete || terms.retain.is_some();
-        (terms.after_publish == AfterPublish::Mark, deletes)
-    });
-    for row in subject.client.query(&query, &[]).await? {
-        let (table, publications): (&str, &str) = (row.get(0), row.get(1));
+    let (marks, deletes) = subject
+        .resolved
+        .as_ref()
+        .map_or((false, false), |resolved| {
+            (
+                resolved.after_publish == AfterPublish::Mark,
+                resolved.deletes_rows(),
+            )
+        });
+    for found in publishers::without_replica_identity(subject.client, subject.outbox).await? {
+        let (table, publications) = (&found.table, &found.publications);
         notes.add(
-            Severity::fault_if(marks && row.get(2) || deletes && row.get(3)),
+            Severity::fault_if(marks && found.refuses_updates || deletes && found.refuses_deletes),
             "replica_identity",
             format!(
                 "publication {publications} takes updates or deletes of {table}, which has no replica \

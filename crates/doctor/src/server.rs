@@ -2,34 +2,32 @@
 
 use outbox_connect::ServerError;
 use outbox_fault::{Fault, Result};
-use outbox_pipeline::live::{check_server, lock_key, open_source};
+use outbox_pipeline::live::{lock_key, open_source};
 use outbox_pipeline::{Config, SourceKind};
-use outbox_table::{Outbox, identifier};
+use outbox_table::catalog::{rights, sessions, settings};
+use outbox_table::{Outbox, check_server, identifier};
 use tokio_postgres::Client;
 
 use crate::checkpoint::Start;
-use crate::lock;
 use crate::report::Notes;
-
-/// One takes text and one bytea. Their arguments differ between versions of Postgres.
-pub(crate) const EMIT_FUNCTIONS: &str = "pg_proc WHERE proname = 'pg_logical_emit_message' AND pronamespace = 'pg_catalog'::regnamespace";
 
 /// A setting whose value is a risk.
 struct Risk {
     reason: &'static str,
     /// `None` for both sources.
     source: Option<SourceKind>,
-    /// SQL that is true when the risk is there.
-    condition: &'static str,
+    setting: &'static str,
+    is_risky: fn(&str) -> bool,
     message: &'static str,
     remedy: &'static str,
 }
 
-const RISKS: [Risk; 6] = [
+const RISKS: [Risk; 5] = [
     Risk {
         reason: "wal_unbounded",
         source: Some(SourceKind::Wal),
-        condition: "current_setting('max_slot_wal_keep_size') = '-1'",
+        setting: "max_slot_wal_keep_size",
+        is_risky: |value| value == "-1",
         message: "nothing limits the WAL that the slot keeps, so a long outage can fill the disk",
         remedy: "Run `ALTER SYSTEM SET max_slot_wal_keep_size = '20GB';` with a size that the disk can \
                  spare, then `SELECT pg_reload_conf();`. Past it the slot is lost, and the gap is \
@@ -38,30 +36,25 @@ const RISKS: [Risk; 6] = [
     Risk {
         reason: "slot_timeout",
         source: Some(SourceKind::Wal),
-        condition: "current_setting('idle_replication_slot_timeout', true) <> '0'",
+        setting: "idle_replication_slot_timeout",
+        is_risky: |value| value != "0",
         message: "idle_replication_slot_timeout is set, so a longer outage invalidates the slot",
         remedy: "Keep it above any outage that you expect, or run `ALTER SYSTEM SET \
                  idle_replication_slot_timeout = 0;` and `SELECT pg_reload_conf();`",
     },
     Risk {
-        reason: "no_spare_walsender",
-        source: Some(SourceKind::Wal),
-        condition: "current_setting('max_wal_senders')::int \
-                    BETWEEN 1 AND (SELECT count(*) FROM pg_stat_replication WHERE state <> 'startup')",
-        message: "every walsender is in use, so neither a standby relay nor `recover` can connect",
-        remedy: "Raise max_wal_senders with ALTER SYSTEM, and restart Postgres.",
-    },
-    Risk {
         reason: "fsync_off",
         source: None,
-        condition: "current_setting('fsync') = 'off'",
+        setting: "fsync",
+        is_risky: |value| value == "off",
         message: "fsync is off, so a power cut can undo transactions whose events are published",
         remedy: "Run `ALTER SYSTEM SET fsync = on;` and `SELECT pg_reload_conf();`",
     },
     Risk {
         reason: "asynchronous_commit",
         source: Some(SourceKind::Poll),
-        condition: "current_setting('synchronous_commit') = 'off'",
+        setting: "synchronous_commit",
+        is_risky: |value| value == "off",
         message: "synchronous_commit is off, so a poll can publish a row that a crash then undoes",
         remedy: "Run `SET LOCAL synchronous_commit = on;` in transactions that write events, or use \
                  --source wal.",
@@ -69,7 +62,8 @@ const RISKS: [Risk; 6] = [
     Risk {
         reason: "sql_ascii",
         source: None,
-        condition: "current_setting('server_encoding') = 'SQL_ASCII'",
+        setting: "server_encoding",
+        is_risky: |value| value == "SQL_ASCII",
         message: "the database's encoding is SQL_ASCII, and one row that is not UTF-8 stops all reading",
         remedy: "Write only UTF-8 to the outbox, or move to `CREATE DATABASE ... ENCODING 'UTF8';`",
     },
@@ -82,7 +76,7 @@ pub(crate) async fn check(
     start: &Start,
     notes: &mut Notes,
 ) -> Result<String> {
-    notes.passed(check_server(client, config.source).await);
+    notes.passed(check_server(client, config.source == SourceKind::Wal).await);
     if !start.connected {
         check_source_connection(config, client, outbox, notes).await?;
     }
@@ -91,26 +85,33 @@ pub(crate) async fn check(
     }
     let applies = |risk: &&Risk| risk.source.is_none_or(|source| source == config.source);
     for risk in RISKS.iter().filter(applies) {
-        let query = format!("SELECT ({}) IS TRUE", risk.condition);
-        if client.query_one(&query, &[]).await?.get(0) {
+        if settings::setting(client, risk.setting)
+            .await?
+            .as_deref()
+            .is_some_and(risk.is_risky)
+        {
             notes.warn(risk.reason, risk.message, risk.remedy);
         }
     }
-    let query = "SELECT split_part(current_setting('server_version'), ' ', 1)";
-    let version: String = client.query_one(query, &[]).await?.get(0);
+    let limit = settings::number(client, "max_wal_senders").await?;
+    if config.source == SourceKind::Wal
+        && (1..=sessions::walsenders(client).await?).contains(&limit)
+    {
+        notes.warn(
+            "no_spare_walsender",
+            "every walsender is in use, so neither a standby relay nor `recover` can connect",
+            "Raise max_wal_senders with ALTER SYSTEM, and restart Postgres.",
+        );
+    }
+    let version = settings::setting(client, "server_version")
+        .await?
+        .unwrap_or_default();
+    let version = version.split(' ').next().unwrap_or_default();
     Ok(format!("version {version}, as {}", config.postgres))
 }
 
 async fn check_who_may_emit(client: &Client, notes: &mut Notes) -> Result<()> {
-    let query = format!(
-        "SELECT string_agg(oid::regprocedure::text, ', ') FROM {EMIT_FUNCTIONS} \
-         AND has_function_privilege('public', oid, 'EXECUTE')"
-    );
-    if let Some(open) = client
-        .query_one(&query, &[])
-        .await?
-        .get::<_, Option<&str>>(0)
-    {
+    if let Some(open) = rights::public_emit_functions(client).await? {
         notes.warn(
             "forgeable_messages",
             "logical messages count as events, and any role that can connect may write one",
@@ -148,5 +149,5 @@ pub(crate) async fn is_crowded_out(
     let key = lock_key(&outbox.table, &config.slot);
     let no_walsender = matches!(fault, Fault::Postgres(ServerError { message, .. })
         if message.contains("max_wal_senders"));
-    Ok(no_walsender && lock::holder(client, key).await?.is_some())
+    Ok(no_walsender && sessions::lock_holder(client, key).await?.is_some())
 }

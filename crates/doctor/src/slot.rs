@@ -4,10 +4,10 @@ use bytesize::ByteSize;
 use outbox_fault::Result;
 use outbox_pipeline::live::lock_key;
 use outbox_pipeline::{Config, SourceKind};
+use outbox_table::catalog::{sessions, settings};
 use outbox_table::{Outbox, Slot, SlotState, literal};
 use tokio_postgres::Client;
 
-use crate::lock;
 use crate::report::Notes;
 
 const LONG_TRANSACTION_SECONDS: i32 = 60;
@@ -19,22 +19,23 @@ pub(crate) async fn check(
     notes: &mut Notes,
 ) -> Result<String> {
     let name = &config.slot;
-    let slot = Slot::find(client, name).await?;
+    let slots = Slot::all(client).await?;
+    let slot = slots.iter().find(|slot| slot.slot_name == *name);
     let relay = match outbox {
-        Some(outbox) => lock::holder(client, lock_key(&outbox.table, name)).await?,
+        Some(outbox) => sessions::lock_holder(client, lock_key(&outbox.table, name)).await?,
         None => None,
     };
-    check_idle_slots(config, client, notes).await?;
+    check_idle_slots(config, &slots, notes);
     if config.source == SourceKind::Poll {
         return Ok("none is needed for polling".into());
     }
-    let state = slot.as_ref().map_or(Ok(SlotState::Missing), Slot::state)?;
+    let state = slot.map_or(Ok(SlotState::Missing), Slot::state)?;
     check_transactions(client, state == SlotState::Missing, notes).await?;
-    check_failover(name, client, notes).await?;
+    check_failover(name, &slots, client, notes).await?;
     let reader = slot.and_then(|slot| slot.active_pid);
     Ok(match state {
         SlotState::Missing => {
-            check_room(client, notes).await?;
+            check_room(client, slots.len(), notes).await?;
             format!("{name} does not exist yet; the relay creates it")
         }
         SlotState::Invalidated if reader.is_some() => format!("{name} is being created"),
@@ -48,7 +49,8 @@ pub(crate) async fn check(
             format!("{name} is invalidated")
         }
         SlotState::At(_) => {
-            let kept = check_retention(name, client, notes).await?;
+            let kept = slot.and_then(|slot| check_retention(slot, notes));
+            let kept = kept.map_or("an unknown amount".into(), |kept| kept.to_string());
             let used = match (relay, reader) {
                 // A relay reads on the connection that has the lock. One that is kept out has it too at times.
                 (_, Some(process)) if reader != relay => {
@@ -74,9 +76,8 @@ pub(crate) fn drop_slot_sql(name: &str) -> String {
     format!("SELECT pg_drop_replication_slot({});", literal(name))
 }
 
-async fn check_room(client: &Client, notes: &mut Notes) -> Result<()> {
-    let query = "SELECT count(*) >= current_setting('max_replication_slots')::int FROM pg_replication_slots";
-    if client.query_one(query, &[]).await?.get(0) {
+async fn check_room(client: &Client, slots: usize, notes: &mut Notes) -> Result<()> {
+    if slots as i64 >= settings::number(client, "max_replication_slots").await? {
         notes.fault(
             "no_free_slot",
             "max_replication_slots leaves no room for the relay's slot",
@@ -88,14 +89,9 @@ async fn check_room(client: &Client, notes: &mut Notes) -> Result<()> {
 }
 
 /// Gives the WAL that the slot keeps.
-async fn check_retention(name: &str, client: &Client, notes: &mut Notes) -> Result<String> {
-    let query = "SELECT CASE WHEN NOT pg_is_in_recovery() THEN (pg_current_wal_lsn() - restart_lsn)::int8 END, \
-                 safe_wal_size FROM pg_replication_slots WHERE slot_name::text = $1";
-    let row = client.query_one(query, &[&name]).await?;
-    let Some(kept) = row.get::<_, Option<i64>>(0) else {
-        return Ok("an unknown amount".into());
-    };
-    if let Some(left) = row.get::<_, Option<i64>>(1).filter(|&left| left < kept) {
+fn check_retention(slot: &Slot, notes: &mut Notes) -> Option<ByteSize> {
+    let (name, kept) = (&slot.slot_name, slot.retained_bytes?);
+    if let Some(left) = slot.safe_wal_size.filter(|&left| left < kept) {
         notes.warn(
             "slot_near_limit",
             format!(
@@ -106,7 +102,7 @@ async fn check_retention(name: &str, client: &Client, notes: &mut Notes) -> Resu
              `SELECT pg_reload_conf();`",
         );
     }
-    Ok(size(kept).to_string())
+    Some(size(kept))
 }
 
 fn size(bytes: i64) -> ByteSize {
@@ -114,30 +110,24 @@ fn size(bytes: i64) -> ByteSize {
 }
 
 /// Slots that nobody reads fill the disk that the outbox is on. For a poller, ours is one of those.
-async fn check_idle_slots(config: &Config, client: &Client, notes: &mut Notes) -> Result<()> {
-    let query = "SELECT slot_name::text FROM pg_replication_slots WHERE NOT active \
-                 AND restart_lsn IS NOT NULL AND (slot_name::text <> $1 OR $2) ORDER BY 1";
-    let polling = config.source == SourceKind::Poll;
-    for row in client.query(query, &[&config.slot, &polling]).await? {
-        let name: &str = row.get(0);
+fn check_idle_slots(config: &Config, slots: &[Slot], notes: &mut Notes) {
+    let is_needed = |slot: &Slot| slot.slot_name == config.slot && config.source == SourceKind::Wal;
+    let is_idle =
+        |slot: &&Slot| slot.active_pid.is_none() && slot.restart_lsn.is_some() && !is_needed(slot);
+    for Slot {
+        slot_name: name, ..
+    } in slots.iter().filter(is_idle)
+    {
         notes.warn(
             "idle_slot",
             format!("nothing reads slot {name}, and it keeps WAL"),
             format!("If it is abandoned, run `{}`", drop_slot_sql(name)),
         );
     }
-    Ok(())
 }
 
 /// A slot is not created, and frees no WAL, until the write transactions before it have ended.
 async fn check_transactions(client: &Client, is_missing: bool, notes: &mut Notes) -> Result<()> {
-    let query = "SELECT format('process %s (%s, %s)', pid, usename, application_name), \
-                        format('SELECT pg_terminate_backend(%s);', pid) \
-                 FROM pg_stat_activity WHERE backend_xid IS NOT NULL \
-                 AND xact_start < now() - $1::int * interval '1 s' \
-                 UNION ALL SELECT format('prepared transaction %L in database %s', gid, database), \
-                        format('ROLLBACK PREPARED %L;', gid) \
-                 FROM pg_prepared_xacts WHERE prepared < now() - $1::int * interval '1 s'";
     let (seconds, effect) = match is_missing {
         true => (1, "the slot's creation waits for it"),
         false => (
@@ -145,8 +135,7 @@ async fn check_transactions(client: &Client, is_missing: bool, notes: &mut Notes
             "the slot keeps all WAL since its start",
         ),
     };
-    for row in client.query(query, &[&seconds]).await? {
-        let (who, end): (&str, &str) = (row.get(0), row.get(1));
+    for (who, end) in sessions::long_transactions(client, seconds).await? {
         notes.warn(
             "long_transaction",
             format!("{who} has written and stays open, and {effect}"),
@@ -156,22 +145,24 @@ async fn check_transactions(client: &Client, is_missing: bool, notes: &mut Notes
     Ok(())
 }
 
-async fn check_failover(name: &str, client: &Client, notes: &mut Notes) -> Result<()> {
-    // A standby shows as a physical slot, or as a walsender that is in no database.
-    let query = "SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical') \
-                   OR EXISTS (SELECT FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE datid IS NULL), \
-                 current_setting('synchronized_standby_slots', true), \
-                 (SELECT (to_jsonb(s) ->> 'failover')::bool FROM pg_replication_slots s WHERE slot_name::text = $1), \
-                 ARRAY(SELECT btrim(wanted, ' \"') FROM string_to_table( \
-                         current_setting('synchronized_standby_slots', true), ',') wanted \
-                       EXCEPT SELECT slot_name::text FROM pg_replication_slots \
-                       WHERE slot_type = 'physical' AND active)";
-    let row = client.query_one(query, &[&name]).await?;
-    let (has_standby, awaited): (bool, Option<&str>) = (row.get(0), row.get(1));
-    let fails_over = row.get::<_, Option<bool>>(2) != Some(false);
-    for absent in row
-        .get::<_, Vec<&str>>(3)
-        .into_iter()
+async fn check_failover(
+    name: &str,
+    slots: &[Slot],
+    client: &Client,
+    notes: &mut Notes,
+) -> Result<()> {
+    let has_standby = sessions::has_standby(client).await?;
+    let awaited = settings::setting(client, "synchronized_standby_slots").await?;
+    let awaited = awaited.as_deref();
+    let find = |name: &str| slots.iter().find(|slot| slot.slot_name == name);
+    let fails_over = find(name).is_none_or(|slot| slot.failover != Some(false));
+    let is_absent = |name: &&str| {
+        find(name).is_none_or(|slot| slot.slot_type != "physical" || slot.active_pid.is_none())
+    };
+    let wanted = awaited.unwrap_or_default().split_terminator(',');
+    for absent in wanted
+        .map(|name| name.trim_matches([' ', '"']))
+        .filter(is_absent)
         .filter(|_| fails_over)
     {
         notes.fault(

@@ -1,4 +1,5 @@
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{Headers, header};
@@ -29,8 +30,8 @@ impl Event {
 }
 
 /// Stands for an id or a key in a set, at a fixed size whatever the length of the text.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Digest(pub [u8; 16]);
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Digest(#[serde(with = "const_hex")] pub [u8; 16]);
 
 impl Digest {
     pub fn of(text: impl AsRef<[u8]>) -> Self {

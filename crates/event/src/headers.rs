@@ -1,6 +1,7 @@
 /// The names of the headers that the relay sets.
 pub mod header {
     pub const MESSAGE_ID: &str = "Nats-Msg-Id";
+    pub const EXPECTED_LAST_SEQUENCE: &str = "Nats-Expected-Last-Sequence";
     pub const SOURCE: &str = "Outbox-Source";
     pub const ID: &str = "Outbox-Id";
     pub const KEY: &str = "Outbox-Key";

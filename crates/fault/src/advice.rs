@@ -1,6 +1,7 @@
 use std::fmt;
 
-use crate::{Fault, Gap, Obstacle, subjects};
+use crate::words::shell_word;
+use crate::{Fault, subjects};
 
 /// How the relay treats a fault. Either way it stays up, confirms nothing further and tries again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -88,9 +89,7 @@ fn advise(fault: &Fault) -> Advice {
              that one with --publication, or choose a new --slot.",
         ),
         Fault::Publication { fix, .. } => block("publication", format!("Run `{fix}`")),
-        Fault::SourceMoved | Fault::Diverged => {
-            wait("rechecking", "The relay is checking for a gap.")
-        }
+        Fault::SourceMoved => wait("rechecking", "The relay is checking for a gap."),
         Fault::MissingTable { .. } => block(
             "missing_table",
             "Create it with `outbox-relay init`, or name yours with --table.",
@@ -125,30 +124,46 @@ fn advise(fault: &Fault) -> Advice {
         ),
         Fault::Refused { code, .. } => advise_jetstream(*code),
         Fault::SizeLimitInDoubt => wait("rechecking", "The relay reconnects to learn it."),
-        Fault::Unconfirmed(_) => unconfirmed(),
+        Fault::Unconfirmed(_) | Fault::StreamMoved => unconfirmed(),
         Fault::Replaced => wait("replaced", "This relay steps aside."),
-        Fault::UnreadableRecord(_) => block(
+        Fault::UnreadableCheckpoint(_) => block(
             "unreadable_checkpoint",
             "Run the newest outbox-relay that has used this checkpoint, or start afresh with \
              `outbox-relay recover`.",
         ),
-        Fault::Gap(Gap {
-            obstacle: Obstacle::IntegerIds { highest },
-            ..
-        }) => block(
-            "gap",
+        Fault::Ledger { fix, .. } => block("ledger", fix),
+        Fault::SecondMarker { slot, .. } => block(
+            "second_marker",
             format!(
-                "Move the id's sequence past {highest} with setval(), give new ids to rows written \
-                 since, then run `outbox-relay recover`."
+                "Start this relay with --after-publish keep. If the other is retired, remove it with \
+                 `outbox-relay teardown --slot {}`.",
+                shell_word(slot)
             ),
         ),
-        Fault::SequenceBehind { sequence, highest } => block(
-            "gap",
-            format!(
-                "Run `SELECT setval('{}', {highest});`, give new ids to rows written since, then run \
-                 `outbox-relay recover`.",
-                sequence.replace('\'', "''")
-            ),
+        Fault::ReusedIds(_) => block(
+            "reused_ids",
+            "Run `outbox-relay recover`, which prints the SQL that keeps ids from repeating.",
+        ),
+        Fault::IdsCanRepeat { fix, .. } => block("reused_ids", fix),
+        Fault::Copy(_) => block(
+            "copy",
+            "Give a copy a NATS of its own with --nats-url. If this database has taken the other's \
+             place, run `outbox-relay recover`.",
+        ),
+        Fault::OriginalRuns => block(
+            "copy",
+            "Give a copy a NATS of its own with --nats-url. If this database is to take the other's \
+             place, stop that relay first.",
+        ),
+        Fault::StreamMissing(_) => block(
+            "stream_missing",
+            "Create it again with its limits and consumers, and the relay goes on. Or run \
+             `outbox-relay recover`, which has it created without them.",
+        ),
+        Fault::CheckpointMissing => block(
+            "earlier_run",
+            "Check --nats-url. If it is right, run `outbox-relay recover`, which shows what it would \
+             publish and asks.",
         ),
         Fault::Gap(_) => block(
             "gap",
@@ -168,7 +183,7 @@ fn advise(fault: &Fault) -> Advice {
         Fault::Stranger(_) => block(
             "stranger",
             "If this outbox succeeds that one, run `outbox-relay recover`. If it is another, give \
-             it its own --name.",
+             it its own --name and --slot.",
         ),
     }
 }

@@ -1,38 +1,49 @@
 use std::fmt;
 
-/// A stretch of events that the WAL can no longer vouch for, and why the relay may not close it unasked.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+use crate::words::listed;
+
+/// Some events can no longer be read from the WAL, or are no longer in the stream, and why the relay may not
+/// publish them from the table without asking.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Gap {
     pub cause: GapCause,
     pub obstacle: Obstacle,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+/// The ledger stores these by name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
 pub enum GapCause {
     #[error("the replication slot is missing")]
     SlotMissing,
     #[error("the replication slot was invalidated")]
     SlotInvalidated,
-    #[error("the replication slot is ahead of the checkpoint")]
+    #[error("the replication slot is ahead of the ledger")]
     SlotAhead,
     #[error("the publication did not cover the table without a break")]
     CoverageBroken,
-    #[error("the database went back to before the checkpoint, by a failover or a restore")]
-    Forked,
+    #[error("the table was created anew, or moved to another Postgres cluster")]
+    TableReplaced,
     #[error("the stream has lost messages that it acknowledged")]
     StreamLostWrites,
     #[error("the source changed between wal and poll")]
     SourceChanged,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Obstacle {
-    #[error("not every row that was sent or passed over has a published_at mark")]
+    #[error("the published_at marks do not show which rows were sent")]
     NoMarks,
     #[error("rows may have been deleted from the table, or never been in it")]
     RowsDeleted,
-    #[error("integer ids up to {highest} were published and may be handed out again")]
-    IntegerIds { highest: i64 },
+    #[error("no event has been published yet, so nothing shows whether rows were deleted")]
+    NoEventYet,
+    #[error("their rows have been deleted from the table: {}", listed(.first_ids, *.count))]
+    LostRows { count: u64, first_ids: Vec<String> },
+    #[error("the ledger does not reach back far enough to name them")]
+    PastTheLedger,
 }
 
 impl fmt::Display for Gap {

@@ -87,20 +87,51 @@ pub enum Fault {
     SizeLimitInDoubt,
     #[error("JetStream did not confirm a publish: {0}")]
     Unconfirmed(String),
+    #[error("the stream does not end where the relay left it")]
+    StreamMoved,
 
-    #[error("another relay has written the checkpoint")]
+    #[error("another relay has saved progress for this outbox")]
     Replaced,
     #[error("the checkpoint cannot be read: {0}")]
-    UnreadableRecord(String),
-    #[error("the WAL differs from what was published before")]
-    Diverged,
+    UnreadableCheckpoint(String),
+    #[error("the relay keeps its progress in table {table}, and {problem}")]
+    Ledger {
+        table: String,
+        problem: String,
+        fix: String,
+    },
+    #[error("outbox {name}, on slot {slot}, already marks or deletes the rows of {table}")]
+    SecondMarker {
+        name: String,
+        slot: String,
+        table: String,
+    },
     #[error("{0}")]
     Gap(Gap),
+    #[error("{}", match .0 {
+        Some(id) => format!("event id {} was published before, and has come again with a new event", id.escape_debug()),
+        None => "the database went back, by a failover or a restore, and may hand out ids again that were published".into(),
+    })]
+    ReusedIds(Option<String>),
+    #[error("{problem}, and consumers would drop such an event as a duplicate")]
+    IdsCanRepeat { problem: String, fix: String },
     #[error(
-        "the database went back, and sequence {sequence} would hand out ids up to {highest} again, \
-         which were published"
+        "this database looks like a copy: the checkpoint in this NATS was written for another Postgres \
+         server, {}", match .0 {
+            Some(addresses) => format!("at {addresses}"),
+            None => "whose relay has kept running".into(),
+        }
     )]
-    SequenceBehind { sequence: String, highest: i64 },
+    Copy(Option<String>),
+    #[error("a relay is delivering this outbox to this NATS from another Postgres server")]
+    OriginalRuns,
+    #[error("stream {0} is gone")]
+    StreamMissing(String),
+    #[error(
+        "this NATS has no checkpoint for the outbox, yet the ledger shows that a relay has run, so it may \
+         be wiped or the wrong one"
+    )]
+    CheckpointMissing,
     #[error(
         "this NATS has no checkpoint for the outbox, yet {sign}, so it may be wiped or the wrong \
          one; the table has {}, {unmarked} of them unmarked",
@@ -113,7 +144,7 @@ pub enum Fault {
     },
     #[error("the table already has {}, and nothing says what was published", counted(.rows, "row", "rows"))]
     ExistingRows { rows: u64 },
-    #[error("the checkpoint under this name belongs to {0}")]
+    #[error("the progress that is saved for this outbox belongs to {0}")]
     Stranger(String),
 }
 
@@ -177,7 +208,11 @@ impl Fault {
                 | Self::EarlierRun { .. }
                 | Self::ExistingRows { .. }
                 | Self::Stranger(_)
-                | Self::UnreadableRecord(_)
+                | Self::UnreadableCheckpoint(_)
+                | Self::ReusedIds(_)
+                | Self::Copy(_)
+                | Self::StreamMissing(_)
+                | Self::CheckpointMissing
         )
     }
 
@@ -205,6 +240,6 @@ pub mod sqlstate {
     pub const LOCK_NOT_AVAILABLE: &str = "55P03";
     pub const OBJECT_IN_USE: &str = "55006";
     pub const SYNTAX_ERROR: &str = "42601";
-    pub const UNDEFINED_FILE: &str = "58P01";
     pub const UNDEFINED_OBJECT: &str = "42704";
+    pub const UNIQUE_VIOLATION: &str = "23505";
 }

@@ -1,12 +1,12 @@
 //! The connections that `trace`, `verify` and `replay` share.
 
-use outbox_checkpoint::{Bucket, Record, Store};
+use outbox_checkpoint::{Bucket, Opened, RelayProgress};
 use outbox_connect::Client;
 use outbox_event::header;
 use outbox_fault::{Fault, Result};
 use outbox_pipeline::Config;
 use outbox_pipeline::live::open_outbox;
-use outbox_publisher::{Api, Stored};
+use outbox_publisher::{Api, JetStream, Stored};
 use outbox_router::decode_header;
 use outbox_table::Outbox;
 
@@ -19,12 +19,14 @@ pub struct Inspector {
     pub(crate) config: Config,
     pub(crate) client: Client,
     pub(crate) outbox: Outbox,
+    pub(crate) opened: Opened,
     pub(crate) api: Api,
 }
 
 impl Inspector {
     pub async fn connect(config: Config) -> Result<Self> {
-        let (client, outbox) = open_outbox(&config).await?;
+        let (client, opened) = open_outbox(&config).await?;
+        let outbox = opened.outbox.clone();
         outbox
             .require_privilege(&client, "read", "SELECT", None)
             .await?;
@@ -33,18 +35,39 @@ impl Inspector {
             config,
             client,
             outbox,
+            opened,
         })
     }
 
-    pub(crate) async fn record(&self) -> Result<Option<Record>> {
-        let bucket = Bucket::new(self.api.clone(), &self.outbox.name, &self.config.slot);
-        match bucket.load().await? {
-            Some(record) if record.stream != self.config.stream => Err(Fault::Unsuitable {
-                problem: format!("this outbox is published to stream {}", record.stream),
-                fix: "Name that one with --stream.".into(),
-            }),
-            record => Ok(record),
-        }
+    pub(crate) async fn relay_progress(&self) -> Result<RelayProgress> {
+        let (problem, flag) = match &self.opened.recorded {
+            Some(recorded) if recorded.stream != self.config.stream => (
+                format!("this outbox is published to stream {}", recorded.stream),
+                "--stream",
+            ),
+            Some(recorded) if recorded.name != self.outbox.name => (
+                format!("this outbox is published under the name {}", recorded.name),
+                "--name",
+            ),
+            _ => return self.opened.progress(&self.client).await,
+        };
+        let fix = format!("Give that one with {flag}.");
+        Err(Fault::Unsuitable { problem, fix })
+    }
+
+    pub(crate) fn bucket(&self) -> Bucket {
+        Bucket::new(self.api.clone(), &self.outbox.name, &self.config.slot)
+    }
+
+    pub(crate) async fn stream(&self) -> Result<JetStream> {
+        let router = &self.outbox.router;
+        JetStream::new(
+            self.api.clone(),
+            &self.config.stream,
+            router.source(),
+            router.subject_filter(),
+        )
+        .await
     }
 
     pub(crate) async fn extent(&self) -> Result<Extent<'_>> {

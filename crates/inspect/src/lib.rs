@@ -2,12 +2,12 @@
 //!
 //! Nothing here takes the outbox's lock, needs the right to replicate, or writes to Postgres.
 
-mod clearance;
 mod extent;
-mod horizon;
 mod inspector;
+mod may_send;
 mod moment;
 mod printable;
+mod progress;
 mod replay;
 mod resend;
 mod scope;

@@ -5,8 +5,8 @@ use std::fmt;
 use outbox_fault::{Fault, Result};
 use serde::Serialize;
 
-use crate::horizon::Standing;
 use crate::printable::printable;
+use crate::progress::RowState;
 use crate::resend::{Queue, Sent, queue};
 use crate::snapshot::{Query, RowFacts, Snapshot, digest};
 use crate::sorter::Sorter;
@@ -46,11 +46,13 @@ struct Choice {
 impl Inspector {
     pub async fn plan_replay(&self, scope: Scope, progress: OnProgress<'_>) -> Result<Plan<'_>> {
         let scope = self.respell(scope).await?;
-        self.require_clearance().await?;
+        self.check_may_send().await?;
         let mut snapshot = Snapshot::take(self).await?;
         // The stream is read only for what the table cannot tell: which rows are out, and their order.
         let mut choice = None;
-        if snapshot.horizon.marks_decide || snapshot.horizon.caught_up && !scope.ids.is_empty() {
+        if snapshot.relayed.relay.marks_decide
+            || snapshot.relayed.caught_up && !scope.ids.is_empty()
+        {
             let by_table = self.choose(&mut snapshot, &scope, false, progress).await?;
             choice = Some(by_table).filter(|choice| !choice.order_in_doubt);
         }
@@ -95,10 +97,10 @@ impl Inspector {
                 return Ok(());
             };
             unmet.retain(|(id, _)| *id != row.id);
-            match snapshot.horizon.standing(&row) {
+            match snapshot.relayed.row_state(&row) {
                 _ if row.letter == Kind::Parked as u8 => left_out.parked += 1,
                 _ if row.letter == Kind::Discarded as u8 => left_out.discarded += 1,
-                Standing::Waiting | Standing::Undecided if row.sequence == 0 => {
+                RowState::Waiting | RowState::Undecided if row.sequence == 0 => {
                     left_out.waiting += 1;
                 }
                 _ => by_aggregate.push(row)?,

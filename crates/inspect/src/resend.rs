@@ -65,16 +65,10 @@ impl Inspector {
         progress: OnProgress<'_>,
     ) -> Result<()> {
         let (name, mut router) = (&self.config.stream, self.outbox.router.clone());
-        let stream = JetStream::new(
-            self.api.clone(),
-            name,
-            router.source(),
-            router.subject_filter(),
-        );
-        let stream = stream.await?;
+        let stream = self.stream().await?;
         let state = stream.state().await?;
         let state = state.ok_or_else(|| Fault::Unconfirmed(format!("stream {name} is gone")))?;
-        let mut publisher = Publisher::new(&stream, state);
+        let mut publisher = Publisher::new(&stream, state, None);
         let (total, mut queue) = (queue.len(), queue.finish()?);
         let mut round = Vec::new();
         while queue.peek().is_some() {

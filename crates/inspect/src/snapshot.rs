@@ -9,7 +9,7 @@ use outbox_fault::Result;
 use outbox_replication::{Rows, Wire};
 use outbox_table::{Outbox, literal, micros};
 
-use crate::horizon::Horizon;
+use crate::progress::SnapshotProgress;
 use crate::scope::{created_sql, mark_sql};
 use crate::{Inspector, OnProgress};
 
@@ -45,7 +45,7 @@ pub(crate) struct RowFacts {
     pub page: u32,
     pub item: u32,
     pub in_scope: u8,
-    /// Older than [`Horizon::settled_xid`].
+    /// Older than [`SnapshotProgress::settled_xid`].
     pub settled: u8,
     pub replayed: u8,
     /// The [`crate::survey::Kind`] of its dead letter, or zero.
@@ -104,7 +104,7 @@ pub(crate) struct Query<'a> {
 pub(crate) struct Snapshot<'a> {
     outbox: &'a Outbox,
     wire: Wire,
-    pub horizon: Horizon,
+    pub relayed: SnapshotProgress,
 }
 
 impl<'a> Snapshot<'a> {
@@ -120,7 +120,7 @@ impl<'a> Snapshot<'a> {
         Ok(Self {
             outbox: &inspector.outbox,
             wire,
-            horizon: inspector.horizon().await?,
+            relayed: inspector.snapshot_progress().await?,
         })
     }
 
@@ -169,7 +169,7 @@ impl<'a> Snapshot<'a> {
             Some("o.tableoid".into()),
             Some("o.ctid".into()),
             Some(in_scope.into()),
-            self.horizon.settled_xid.as_deref().map(settled),
+            self.relayed.settled_xid.as_deref().map(settled),
         ];
         columns.map(|sql| sql.unwrap_or("NULL".into())).join(", ")
     }

@@ -39,10 +39,7 @@ pub(crate) struct Sighting {
 
 impl Sighting {
     fn of(message: &Stored) -> Self {
-        let position = message
-            .header(header::POSITION)
-            .and_then(|text| text.split_once('-'));
-        let (lsn, place) = position.unwrap_or_default();
+        let position = message.position().unwrap_or_default();
         let time = message
             .header(header::TIME)
             .and_then(|text| text.parse().ok());
@@ -53,9 +50,9 @@ impl Sighting {
             id: digest(&row_text(message, header::ID)),
             key: digest(&row_text(message, header::KEY))[0],
             sequence: message.sequence,
-            lsn: u64::from_str_radix(lsn, 16).unwrap_or_default(),
+            lsn: position.lsn.0,
             commit_seconds: time.map_or(0, Timestamp::as_second),
-            place: u32::from_str_radix(place, 16).unwrap_or_default(),
+            place: position.place,
             kind: kind as u32,
         }
     }

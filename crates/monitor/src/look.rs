@@ -7,11 +7,11 @@ use std::time::Duration;
 use axum::body::{Body, to_bytes};
 use hyper::Request;
 use hyper_util::rt::TokioIo;
-use outbox_checkpoint::Record;
+use outbox_checkpoint::Found;
 use outbox_pipeline::Config;
 use tokio::net::TcpStream;
 
-use crate::sample::{NatsSampler, PostgresSampler, marks_decide};
+use crate::sample::{NatsSampler, PostgresSampler};
 use crate::status::{Database, Identity, SlotState, Status};
 use crate::verdict;
 
@@ -28,12 +28,7 @@ pub async fn look(config: &Config, listen: SocketAddr) -> Status {
     let answer = tokio::time::timeout(RELAY_TIMEOUT, ask(listen));
     let (mut database, broker, answer) =
         tokio::join!(postgres.sample(|| None), nats.sample(), answer);
-    let record = nats.record(database.name.as_deref()).await;
-    let counted_rows = database.unpublished_rows.is_some();
-    if counted_rows && matches!(&record, Some(Some(record)) if !marks_decide(record)) {
-        postgres.marks_decide = false;
-        database = postgres.sample(|| None).await;
-    }
+    let checkpoint = nats.checkpoint(database.name.as_deref()).await;
     let outbox = Identity::from(config);
     let theirs = answer.ok().and_then(Result::ok);
     if let Some(theirs) = theirs.filter(|theirs| is_same(theirs, &outbox, &database)) {
@@ -41,12 +36,14 @@ pub async fn look(config: &Config, listen: SocketAddr) -> Status {
         return Status::new(theirs.outbox, theirs.relay, database, broker);
     }
     let mut status = Status::new(outbox, None, database, broker);
-    if matches!(record, Some(None))
+    let progress = status.database.progress.as_ref();
+    if checkpoint == Some(Found::Nothing)
+        && progress.is_none_or(|progress| progress.entry.is_none())
         && let Some(verdict) = verdict::of_no_checkpoint(&status)
     {
         (status.health, status.summary, status.problem) = verdict;
     } else if status.problem.is_none() {
-        explain_silence(&mut status, record, listen);
+        explain_silence(&mut status, checkpoint, listen);
     }
     status
 }
@@ -103,8 +100,8 @@ fn adopt(ours: &mut Database, status: &Status) {
     }
 }
 
-fn explain_silence(status: &mut Status, record: Option<Option<Record>>, listen: SocketAddr) {
-    if is_delivered(&status.database, record) {
+fn explain_silence(status: &mut Status, checkpoint: Option<Found>, listen: SocketAddr) {
+    if is_delivered(&status.database, checkpoint) {
         (status.health, status.summary, status.problem) = verdict::of_relay_elsewhere(status);
     } else {
         let message = format!("no relay of this outbox answers at {listen}");
@@ -114,16 +111,23 @@ fn explain_silence(status: &mut Status, record: Option<Option<Record>>, listen: 
 }
 
 /// The slot alone does not tell: its reader may be no relay of this outbox, and a table read leaves it idle.
-fn is_delivered(database: &Database, record: Option<Option<Record>>) -> bool {
+fn is_delivered(database: &Database, checkpoint: Option<Found>) -> bool {
     let slot_is_read = (database.slot.as_ref()).map(|slot| slot.state == SlotState::Active);
-    let Some(record) = record else {
+    let (Some(checkpoint), Some(server)) = (checkpoint, database.server) else {
         return slot_is_read == Some(true);
     };
-    record.is_some_and(|record| {
-        let age_micros = database.now_micros - record.saved_at;
+    let entry = database
+        .progress
+        .as_ref()
+        .and_then(|progress| progress.entry.as_ref());
+    let ours = checkpoint
+        .current()
+        .filter(|checkpoint| checkpoint.server() == server);
+    ours.is_some_and(|checkpoint| {
+        let age_micros = database.now_micros - checkpoint.renewed_at;
         match slot_is_read {
             Some(true) => age_micros < CHECKPOINT_OVERDUE_MICROS,
-            Some(false) if record.table_read.is_none() => false,
+            Some(false) if !entry.is_some_and(|entry| entry.is_repairing()) => false,
             _ => age_micros < CHECKPOINT_FRESH_MICROS,
         }
     })

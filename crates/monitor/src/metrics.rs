@@ -47,7 +47,7 @@ impl Collector for Status {
 }
 
 #[rustfmt::skip]
-fn gauges(status: &Status) -> [(&'static str, &'static str, Option<f64>); 14] {
+fn gauges(status: &Status) -> [(&'static str, &'static str, Option<f64>); 15] {
     let (database, broker) = (&status.database, &status.broker);
     let (slot, table, letters) = (database.slot.as_ref(), database.table.as_ref(), database.dead_letters.as_ref());
     let number = |value: Option<u64>| value.map(|value| value as f64);
@@ -64,6 +64,7 @@ fn gauges(status: &Status) -> [(&'static str, &'static str, Option<f64>); 14] {
         ("dead_letters", "Events that cannot be published, up to a cap.", count(letters.map(|letters| letters.dead))),
         ("parked_events", "Events behind a dead letter, up to a cap.", count(letters.map(|letters| letters.parked_events))),
         ("parked_aggregates", "Aggregates that are parked, up to a cap.", count(letters.map(|letters| letters.parked_aggregates))),
+        ("open_incidents", "Incidents with orphans or lost events that nobody has acknowledged.", database.open_incidents.as_ref().map(|open| open.len() as f64)),
         ("table_size_bytes", "Size of the outbox table with its indexes.", number(table.and_then(|table| table.size_bytes))),
         ("table_rows", "Postgres's estimate of the rows in the outbox table.", number(table.and_then(|table| table.estimated_rows))),
         ("stream_messages", "Messages in the stream.", number(broker.stream.as_ref().map(|stream| stream.messages))),

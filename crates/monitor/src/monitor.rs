@@ -8,7 +8,7 @@ use tokio::time::{Duration, Instant, sleep};
 
 use crate::history::{History, Point};
 use crate::relay::Relay;
-use crate::sample::{NatsSampler, PostgresSampler, marks_decide};
+use crate::sample::{NatsSampler, PostgresSampler};
 use crate::status::{Broker, Database, Status};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -27,8 +27,6 @@ struct Latest {
     database: Database,
     broker: Broker,
     history: History,
-    /// `None` until a checkpoint has been read.
-    marks_decide: Option<bool>,
     requests: u64,
 }
 
@@ -74,9 +72,6 @@ impl Monitor {
         let mut sampler = PostgresSampler::new(&self.config);
         loop {
             let begun = self.moment();
-            // A relay that is stopped may never get to read one, and the table then knows best.
-            let is_stopped = self.relay().problem.is_some();
-            sampler.marks_decide = self.latest().marks_decide.unwrap_or(is_stopped);
             let mut sample = sampler.sample(|| Some(self.relay())).await;
             let relay = self.relay();
             self.latest()
@@ -95,10 +90,6 @@ impl Monitor {
             let begun = self.moment();
             let sample = sampler.sample().await;
             self.latest().broker = sample;
-            let name = self.latest().database.name.clone();
-            if let Some(record) = sampler.record(name.as_deref()).await.flatten() {
-                self.latest().marks_decide = Some(marks_decide(&record));
-            }
             while !self.is_due_after_a_tick(begun).await {}
         }
     }

@@ -1,7 +1,9 @@
 //! The one value behind every view. Its field names are a stable interface, and `None` means unknown.
 
 use jiff::Timestamp;
+use outbox_checkpoint::RelayProgress;
 use outbox_pipeline::{Config, SourceKind};
+use outbox_table::Server;
 use serde::{Deserialize, Serialize};
 
 use crate::relay::Relay;
@@ -92,6 +94,10 @@ pub struct Database {
     /// By Postgres's own clock, which the checkpoint's times are from.
     #[serde(skip)]
     pub(crate) now_micros: i64,
+    #[serde(skip)]
+    pub(crate) server: Option<Server>,
+    #[serde(skip)]
+    pub(crate) progress: Option<RelayProgress>,
     pub postgres_problem: Option<Problem>,
     pub system_id: Option<String>,
     /// The outbox's name.
@@ -105,6 +111,8 @@ pub struct Database {
     /// Rows that the table shows as unpublished.
     pub unpublished_rows: Option<Count>,
     pub dead_letters: Option<Letters>,
+    /// The numbers of the incidents that wait to be acknowledged.
+    pub open_incidents: Option<Vec<u64>>,
     pub table: Option<Table>,
 }
 

@@ -10,7 +10,15 @@ const RETENTION_SHARE: f64 = 0.8;
 type Verdict = (Health, String, Option<Problem>);
 
 pub(crate) fn of(status: &Status) -> Verdict {
-    let checks = [stopped, lost_slot, dead_letters, retention, behind, blind];
+    let checks = [
+        stopped,
+        lost_slot,
+        incidents,
+        dead_letters,
+        retention,
+        behind,
+        blind,
+    ];
     let found = checks.iter().find_map(|check| check(status));
     found.unwrap_or_else(|| {
         let rate = status
@@ -99,6 +107,21 @@ fn lost_slot(status: &Status) -> Option<Verdict> {
                   the table or says why it cannot.";
     let summary = format!("The slot {what}, so the lag is unknown.");
     Some((Health::Fault, summary, problem("gap", message, remedy)))
+}
+
+fn incidents(status: &Status) -> Option<Verdict> {
+    let number = status.database.open_incidents.as_ref()?.first()?;
+    let summary = "An incident left orphans in the stream, or lost events.";
+    let message = format!("nobody has acknowledged incident {number}");
+    let remedy = format!(
+        "Read it with `outbox-relay incidents show {number}`, and when it is dealt with run \
+         `outbox-relay incidents ack {number}`."
+    );
+    Some((
+        Health::Fault,
+        summary.into(),
+        problem("incident", message, &remedy),
+    ))
 }
 
 fn dead_letters(status: &Status) -> Option<Verdict> {

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use outbox_checkpoint::Wanted;
 use outbox_connect::{Nats, Postgres};
 use outbox_table::AfterPublish;
 
@@ -34,4 +35,16 @@ pub struct Config {
     /// Logical messages with this prefix are events too.
     pub message_prefix: Option<String>,
     pub max_row_bytes: usize,
+}
+
+impl Config {
+    pub fn wanted(&self) -> Wanted<'_> {
+        Wanted {
+            table: &self.table,
+            name: self.name.as_deref(),
+            slot: &self.slot,
+            stream: &self.stream,
+            routing: &self.routing,
+        }
+    }
 }

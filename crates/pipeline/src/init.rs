@@ -1,5 +1,6 @@
 //! `init`: creates the recommended table, and then whatever a first run would.
 
+use outbox_checkpoint::Ledger;
 use outbox_fault::{Fault, Result};
 use outbox_table::{DeadLetters, TableName};
 
@@ -10,7 +11,8 @@ use crate::{Activity, Config, SourceKind};
 /// Gives a line for each thing that now exists.
 pub async fn init(config: &Config, notify: bool) -> Result<Vec<String>> {
     let mut report = vec![ensure_table(config, notify).await?];
-    let servers = Servers::connect(config).await?;
+    let mut servers = Servers::connect(config).await?;
+    servers.database.may_create_ledger = true;
     let database = &servers.database;
     if !database.try_lock().await? {
         report.push("a relay is running, and has created the rest".into());
@@ -31,7 +33,7 @@ pub async fn init(config: &Config, notify: bool) -> Result<Vec<String>> {
 
 async fn ensure_table(config: &Config, notify: bool) -> Result<String> {
     let (client, table, outcome) = match open_outbox(config).await {
-        Ok((client, outbox)) => (client, outbox.table, "exists"),
+        Ok((client, opened)) => (client, opened.outbox.table, "exists"),
         Err(Fault::MissingTable { .. }) => {
             let (client, table) = (
                 config.postgres.client().await?,
@@ -64,6 +66,10 @@ pub fn init_sql(
     if notify {
         sections.push(table.create_trigger_sql());
     }
+    sections.push(format!(
+        "-- The relay's progress. A relay whose role may create tables does so at its first start.\n{}",
+        Ledger::create_sql(&table)
+    ));
     sections.push(format!(
         "-- For events that can never be published. A relay whose role may create tables does so when needed.\n{}",
         DeadLetters::create_sql(&table)

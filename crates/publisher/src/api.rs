@@ -1,5 +1,6 @@
 //! The JetStream API. Every read goes through the stream's leader, since a replica may be stale.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use async_nats::jetstream::message::StreamMessage;
@@ -7,8 +8,9 @@ use async_nats::jetstream::stream::RawMessage;
 use async_nats::{HeaderMap, Request, RequestErrorKind};
 use bytes::Bytes;
 use outbox_connect::{Nats, NatsConnection};
-use outbox_event::{Digest, header};
+use outbox_event::{Digest, Position, header};
 use outbox_fault::{Fault, Result};
+use outbox_router::decode_header;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -18,6 +20,7 @@ pub(crate) const TIMEOUT: Duration = Duration::from_secs(5);
 
 const STREAM_NOT_FOUND: u64 = 10059;
 const MESSAGE_NOT_FOUND: u64 = 10037;
+pub const WRONG_LAST_SEQUENCE: [u64; 2] = [10071, 10164];
 const NOT_CLUSTERED: u64 = 10074;
 
 #[derive(Debug, Deserialize)]
@@ -29,6 +32,10 @@ pub(crate) struct ApiError {
 }
 
 impl ApiError {
+    pub fn is_wrong_last_sequence(&self) -> bool {
+        WRONG_LAST_SEQUENCE.contains(&self.err_code)
+    }
+
     pub fn refusing(self, action: &str) -> Fault {
         Fault::Refused {
             action: action.into(),
@@ -68,6 +75,8 @@ pub struct Contents {
 #[derive(Debug, Clone, Deserialize)]
 pub struct Cluster {
     pub leader: Option<String>,
+    /// Since nats-server 2.12.
+    pub leader_since: Option<String>,
 }
 
 /// A message in a stream.
@@ -88,6 +97,16 @@ impl Stored {
 
     pub fn message_id(&self) -> Digest {
         Digest::of(self.header(header::MESSAGE_ID).unwrap_or_default())
+    }
+
+    /// The id as the row had it.
+    pub fn event_id(&self) -> Cow<'_, str> {
+        decode_header(self.header(header::ID).unwrap_or_default())
+    }
+
+    /// `None` for an event that was read from the table.
+    pub fn position(&self) -> Option<Position> {
+        Position::parse(self.header(header::POSITION)?)
     }
 
     /// Whether the outbox with this `Outbox-Source` sent it as a first copy.

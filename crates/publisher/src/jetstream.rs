@@ -5,9 +5,9 @@ use outbox_fault::{Fault, Result};
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use crate::api::{Api, StreamInfo};
+use crate::api::{Api, Stored, StreamInfo};
 use crate::scan::{Detail, Scan};
-use crate::send::Sender;
+use crate::send::{MAX_FLOW_MESSAGES, Sender};
 use crate::stream::{Ack, Occupant, Stream, StreamState};
 use crate::subjects::covers;
 
@@ -54,15 +54,27 @@ impl JetStream {
                 description: format!("stream {} has no_ack set", self.name),
             });
         }
+        Ok(self.describe(info))
+    }
+
+    fn describe(&self, info: &StreamInfo) -> StreamState {
         let stream_limit = usize::try_from(info.config.max_msg_size).ok();
         let stream_limit = stream_limit
             .filter(|&limit| limit > 0)
             .unwrap_or(usize::MAX);
-        Ok(StreamState {
+        let client = &self.api.connection.client;
+        // In a cluster, the server that we talk to need not be the one that has the stream.
+        let leader_since = info.cluster.as_ref().and_then(|c| c.leader_since.clone());
+        StreamState {
+            first_sequence: info.state.first_seq,
             last_sequence: info.state.last_seq,
-            max_message_bytes: stream_limit.min(self.api.connection.client.max_payload()),
+            keeps_messages: info.config.retention == "limits",
+            server_run: Digest::of(leader_since.unwrap_or_else(|| client.server_info().server_id)),
+            max_message_bytes: stream_limit.min(client.max_payload()),
             fast_batches: info.config.allow_batched,
-        })
+            max_flow_messages: MAX_FLOW_MESSAGES,
+            may_expect_sequence: self.api.server_has_fast_batches(),
+        }
     }
 }
 
@@ -94,20 +106,27 @@ impl Stream for JetStream {
             }
             Some(message) => Occupant::Foreign(message.message_id()),
             None => match self.api.stream_info(&self.name).await? {
-                Some(info) if info.state.last_seq >= sequence => Occupant::Removed,
+                Some(info) if info.state.last_seq >= sequence => {
+                    Occupant::Removed(self.describe(&info))
+                }
                 _ => Occupant::Unwritten,
             },
         })
     }
 
-    async fn read_back(&self, after: u64, mut found: impl FnMut(Digest, u64)) -> Result<()> {
+    async fn read_back(
+        &self,
+        after: u64,
+        detail: Detail,
+        mut found: impl FnMut(&Stored),
+    ) -> Result<()> {
         let Some(info) = self.api.stream_info(&self.name).await? else {
             return Ok(());
         };
-        let mut scan = Scan::start(&self.api, &self.name, &info, after, Detail::Headers).await?;
+        let mut scan = Scan::start(&self.api, &self.name, &info, after, detail).await?;
         while let Some(chunk) = scan.next_chunk().await? {
             for message in chunk.iter().filter(|m| m.is_original_of(&self.source)) {
-                found(message.message_id(), message.sequence);
+                found(message);
             }
         }
         Ok(())

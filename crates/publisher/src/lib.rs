@@ -9,9 +9,9 @@ mod send;
 mod stream;
 mod subjects;
 
-pub use api::{Api, Stored, StreamInfo};
+pub use api::{Api, Stored, StreamInfo, WRONG_LAST_SEQUENCE};
 pub use jetstream::JetStream;
-pub use rounds::{Publisher, Receipt};
+pub use rounds::Publisher;
 pub use scan::{Detail, Scan};
-pub use stream::{Ack, Occupant, Stream, StreamState};
+pub use stream::{Ack, LastMessage, Occupant, Stream, StreamState};
 pub use subjects::covers;

@@ -17,6 +17,8 @@ type Domains = HashMap<u32, u32>;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Change {
     Insert(Row),
+    /// The table is described anew, as it is before the first row after any change to it or to the publication.
+    Relation,
     /// Every row before `end` has been given out.
     Commit {
         end: Lsn,
@@ -58,7 +60,8 @@ impl Decoder {
             b'B' => self.begin(message)?,
             b'C' => return self.commit(message).map(Some),
             b'R' if message.try_get_u32()? == self.table_oid => {
-                self.shape = Some(shape(message, &self.domains)?)
+                self.shape = Some(shape(message, &self.domains)?);
+                return Ok(Some(Change::Relation));
             }
             b'Y' => self.domains.extend(domain(message)?),
             b'I' if message.try_get_u32()? == self.table_oid => {

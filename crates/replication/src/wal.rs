@@ -36,6 +36,8 @@ const BACKLOG_PAUSE: Duration = Duration::from_millis(20);
 #[derive(Debug, Default)]
 pub struct Chunk {
     pub rows: Vec<Row>,
+    /// The table or the publication may have changed before one of `rows`, or before the next chunk's.
+    pub follows_a_change: bool,
     /// A commit's end or a keepalive's position: it may be confirmed once `rows` are acknowledged.
     pub boundary: Option<Lsn>,
     /// The memory that `rows` keep alive, which includes the messages that were ignored.
@@ -108,6 +110,7 @@ impl WalReader<'_> {
                         ..row
                     }),
                     Some(Change::Commit { end }) => chunk.boundary = Some(end),
+                    Some(Change::Relation) => chunk.follows_a_change = true,
                     None => {}
                 }
                 let sent = server_time_micros.saturating_add(PG_EPOCH_MICROS);

@@ -9,15 +9,12 @@ use postgres_protocol::escape::escape_identifier;
 use crate::wal::{self, Feedback, WalReader};
 use crate::wire::{Values, Wire};
 
-/// Which cluster this is, and the history of its WAL.
+/// Where the WAL stands.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct System {
-    pub id: u64,
     pub timeline: u32,
     /// The end of the flushed WAL.
     pub wal_end: Lsn,
-    /// Each earlier timeline, and where this history left it.
-    pub ancestors: Vec<(u32, Lsn)>,
 }
 
 /// A [`Wire`] that was opened in replication mode.
@@ -29,29 +26,10 @@ impl<'a> Walsender<'a> {
             Err(fault) if fault.has_code(sqlstate::SYNTAX_ERROR) => return Err(Fault::Pooler),
             other => other?,
         };
-        let timeline = field(&row, 1)?;
         Ok(System {
-            id: field::<i128>(&row, 0)? as u64,
-            timeline,
+            timeline: field(&row, 1)?,
             wal_end: field(&row, 2)?,
-            ancestors: self.ancestors(timeline).await?,
         })
-    }
-
-    async fn ancestors(&mut self, timeline: u32) -> Result<Vec<(u32, Lsn)>> {
-        if timeline == 1 {
-            return Ok(Vec::new());
-        }
-        let history = match self.0.first(&format!("TIMELINE_HISTORY {timeline}")).await {
-            // A base backup need not carry the file. Without it no older position is trusted.
-            Err(fault) if fault.has_code(sqlstate::UNDEFINED_FILE) => return Ok(Vec::new()),
-            other => field::<String>(&other?, 1)?,
-        };
-        let entry = |line: &str| {
-            let mut words = line.split_whitespace();
-            Some((words.next()?.parse().ok()?, words.next()?.parse().ok()?))
-        };
-        Ok(history.lines().filter_map(entry).collect())
     }
 
     /// Waits for the write transactions that are open now. Gives the slot's position.

@@ -23,7 +23,7 @@ impl EventTime {
     pub fn of(&mut self, row: &Row, created_at: Option<usize>) -> Option<(Timestamp, &str)> {
         let time = match row.commit {
             Some(commit) => Timestamp::from_microsecond(commit.time_unix_micros).ok()?,
-            None => parse(row, created_at?)?,
+            None => parse_time(row, created_at?)?,
         };
         if self.last != Some(time) {
             self.last = None;
@@ -35,7 +35,7 @@ impl EventTime {
     }
 }
 
-fn parse(row: &Row, column: usize) -> Option<Timestamp> {
+pub(crate) fn parse_time(row: &Row, column: usize) -> Option<Timestamp> {
     let text = value(row, column)?;
     if row.shape[column].type_oid == TIMESTAMP_WITHOUT_ZONE_OID {
         let civil = PARSER.parse_datetime(text).ok()?;

@@ -15,7 +15,7 @@ mod source;
 mod subject;
 mod template;
 
-pub use columns::{ColumnNames, Roles};
+pub use columns::{ColumnNames, RoleNames, Roles};
 pub use error::{MissingColumn, RouteError};
 pub use escape::decode_header;
 pub use format::{Envelope, Format};

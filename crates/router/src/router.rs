@@ -1,8 +1,9 @@
 use bytes::Bytes;
-use outbox_event::{Event, Row, Shape};
+use jiff::Timestamp;
+use outbox_event::{Digest, Event, Row, Shape};
 
 use crate::columns::check_mappings;
-use crate::event_time::EventTime;
+use crate::event_time::{EventTime, parse_time};
 use crate::fields::Fields;
 use crate::format::Encoder;
 use crate::plan::{Plan, value};
@@ -42,7 +43,9 @@ pub struct Router {
 impl Router {
     /// Fails unless `current`, today's table, has every column that the options name or need.
     pub fn new(name: &str, options: &Options, current: &Shape) -> Result<Self, MissingColumn> {
-        check_mappings(&options.columns, current)?;
+        if !options.columns.is_fixed {
+            check_mappings(&options.columns, current)?;
+        }
         options.header_columns.check(current)?;
         let roles = Roles::find(&options.columns, current)?;
         let plan = Plan::new(options, current, &roles);
@@ -61,6 +64,16 @@ impl Router {
     /// The roles in today's table.
     pub fn roles(&self) -> &Roles {
         &self.current
+    }
+
+    pub fn column_names(&self) -> &ColumnNames {
+        &self.options.columns
+    }
+
+    /// Tells apart two events that have one id. It leaves out what differs between the WAL and the table.
+    pub fn content(&self, key_header: &str, body: &[u8]) -> Digest {
+        let payload = Digest::of(self.options.format.payload_in(body));
+        Digest::of([key_header.as_bytes(), &payload.0].concat())
     }
 
     /// The columns of today's table that are sent as headers.
@@ -96,6 +109,12 @@ impl Router {
             id: value(row, self.plan.id.clone()?).cloned(),
             key: key.cloned().unwrap_or_default(),
         })
+    }
+
+    /// The time in a row's mark column, if it has one.
+    pub fn mark(&mut self, row: &Row) -> Option<Timestamp> {
+        self.plan.follow(&self.options, &row.shape, &self.current);
+        parse_time(row, self.plan.layout.as_ref().ok()?.roles.published_at?)
     }
 
     pub fn route(&mut self, row: &Row) -> Result<Event, RouteError> {

@@ -1,5 +1,6 @@
 //! The outbox's name, and the message ids made from it.
 
+use outbox_event::is_uuid;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::escape;
@@ -63,14 +64,4 @@ fn uri_reference(name: &str) -> String {
         _ => NOT_IN_PATH,
     };
     utf8_percent_encode(name, encoded).to_string()
-}
-
-fn is_uuid(text: &[u8]) -> bool {
-    const PATTERN: &[u8; 36] = b"xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
-    // No early exit: a branch on each random digit would mostly be mispredicted.
-    text.len() == PATTERN.len()
-        && text.iter().zip(PATTERN).fold(true, |fits, (byte, &kind)| {
-            fits & (((kind == b'x') & byte.is_ascii_hexdigit())
-                | ((kind == b'-') & (*byte == b'-')))
-        })
 }

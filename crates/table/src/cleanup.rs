@@ -27,13 +27,14 @@ impl Outbox {
             .collect())
     }
 
-    /// Deletes the rows in `pages` that were marked before a time and have no letter. What is locked is left
-    /// for the next sweep.
+    /// Deletes the rows in `pages` that were marked before a time and have no letter, less those with the
+    /// `spared` ids. What is locked is left for the next sweep.
     pub async fn delete_marked(
         &self,
         client: &Client,
         pages: Range<u32>,
         before_micros: i64,
+        spared: &[String],
         has_letters: bool,
     ) -> Result<u64> {
         let (table, mark) = (&self.table, &self.require_mark("--retain")?.name);
@@ -43,7 +44,14 @@ impl Outbox {
         );
         // An index on the mark would give every old row for each batch.
         let mark = unindexed(&format!("o.{mark}"));
-        let mut old = format!("{mark} < {}", time_literal(before_micros));
+        let (id, spared) = (
+            self.id_column(),
+            self.ids_literal(spared.iter().map(String::as_str)),
+        );
+        let mut old = format!(
+            "{mark} < {} AND o.{id} <> ALL ({spared})",
+            time_literal(before_micros)
+        );
         if has_letters {
             old += &format!(
                 " AND NOT {}",

@@ -1,7 +1,7 @@
 //! The statements that `init` runs or prints.
 
 use crate::name::TableName;
-use crate::sql::{identifier, literal};
+use crate::sql::{do_block, identifier, literal};
 
 /// Pollers listen here. The notification carries nothing, so outboxes can share the channel.
 pub const NOTIFY_CHANNEL: &str = "outbox_relay";
@@ -56,10 +56,6 @@ CREATE OR REPLACE TRIGGER outbox_relay_notify AFTER INSERT ON {self}
             literal(publication),
             self.create_publication_sql(publication),
         );
-        let mut quote = String::from("$$");
-        while body.contains(&quote) {
-            quote.insert(1, 'x');
-        }
-        format!("DO {quote} {body} {quote};\n")
+        do_block(&body) + "\n"
     }
 }

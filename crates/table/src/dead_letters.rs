@@ -12,6 +12,7 @@ use outbox_fault::Result;
 use tokio_postgres::Client;
 use tokio_postgres::types::ToSql;
 
+use crate::catalog::own_tables::Access;
 use crate::name::TableName;
 use crate::outbox::Outbox;
 use crate::sql::{array_literal, identifier, literal, query_by_index};
@@ -88,19 +89,14 @@ CREATE INDEX IF NOT EXISTS {ids} ON {table} USING hash (event_id);
     }
 
     pub fn grant_sql(&self) -> String {
-        format!(
-            "GRANT SELECT, INSERT, UPDATE, DELETE ON {} TO {};",
-            self.table(),
-            self.0.role
-        )
+        self.table().grant_sql(&self.0.role)
     }
 
     pub async fn exist(&self, client: &Client) -> Result<bool> {
-        let query = "SELECT to_regclass($1) IS NOT NULL";
-        Ok(client
-            .query_one(query, &[&self.table().to_string()])
-            .await?
-            .get(0))
+        Ok(matches!(
+            self.table().access(client).await?,
+            Access::Present { .. }
+        ))
     }
 
     /// Appends to the queues. A letter that is there already, from before a crash, is left as it is.

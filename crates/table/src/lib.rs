@@ -1,31 +1,33 @@
-//! SQL on the outbox table: its shape, pending rows, marks, clean-up and dead letters.
+//! SQL on the outbox table and on Postgres's catalog: the table's shape, waiting rows, marks, clean-up, dead
+//! letters, the publication and the slot.
 
+pub mod catalog;
 mod cleanup;
-mod cluster;
 mod ddl;
 mod dead_letters;
 mod decisions;
 mod hidden;
+mod ids;
 mod marks;
 mod name;
 mod outbox;
-mod publication;
 mod release;
 mod select;
-mod slot;
 mod sql;
 mod stored_row;
 
-pub use cluster::system_id;
+pub use catalog::cluster::{Server, check_server, flushed_lsn};
+pub use catalog::own_tables::Access;
+pub use catalog::publication::{Observation, Publication};
+pub use catalog::slot::{Slot, SlotState};
 pub use ddl::NOTIFY_CHANNEL;
 pub use dead_letters::{DeadLetters, Letter};
 pub use decisions::{Decision, LetterCounts, LetterSummary, Which};
-pub use marks::{AfterPublish, HandedOff, Mark};
+pub use ids::IdSequence;
+pub use marks::{AfterPublish, Mark, Marked};
 pub use name::TableName;
-pub use outbox::{MarkColumn, Outbox};
-pub use publication::{Observation, Publication, Swept};
+pub use outbox::{FoundTable, MarkColumn, Outbox};
 pub use release::{Due, Order, Settlement};
 pub use select::{Census, IN_WAL_TABLE, Pass, Selection};
-pub use slot::{Slot, SlotState};
 pub use sql::{array_literal, identifier, literal, micros, time_literal, tree};
 pub use stored_row::restore_row;

@@ -1,11 +1,12 @@
-//! Handing acknowledged rows off: marking or deleting them, without waiting for the application.
+//! Marking or deleting acknowledged rows, without waiting for the application.
 
 use std::collections::HashSet;
 
 use outbox_fault::{Fault, Result, sqlstate};
+use serde::{Deserialize, Serialize};
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-use crate::outbox::Outbox;
+use crate::outbox::{MarkColumn, Outbox};
 use crate::sql::{BY_INDEX, NO_WAITING, time_literal};
 
 /// A transaction that the WAL has sent is at most this far ahead of a snapshot. Further is wraparound.
@@ -18,7 +19,8 @@ pub enum AfterPublish {
     Delete,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// The ledger stores those that are owed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
     pub event_id: String,
     /// The transaction that wrote the row, or zero if the row is known to be visible.
@@ -26,7 +28,7 @@ pub struct Mark {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct HandedOff {
+pub struct Marked {
     /// Locked, or not yet visible: try these again.
     pub deferred: Vec<Mark>,
     /// Some row was already gone.
@@ -42,14 +44,14 @@ struct Attempt {
 
 impl Outbox {
     /// Deletes the rows, or marks the nth with `after_micros + n`. So the marks keep the order of
-    /// publishing, which the rows may record nowhere else.
-    pub async fn hand_off(
+    /// publishing, which the rows may record nowhere else. `client` must be in a transaction.
+    pub async fn mark_or_delete(
         &self,
         client: &Client,
         mode: AfterPublish,
         marks: &[Mark],
         after_micros: i64,
-    ) -> Result<HandedOff> {
+    ) -> Result<Marked> {
         let change = self.change_sql(mode, after_micros)?;
         let ids = self.ids_literal(marks.iter().map(|mark| mark.event_id.as_str()));
         let batch = format!(
@@ -76,7 +78,7 @@ impl Outbox {
         }
         Ok(match attempt {
             Some(attempt) => attempt.outcome(marks),
-            None => HandedOff {
+            None => Marked {
                 deferred: marks.to_vec(),
                 vanished: false,
             },
@@ -84,7 +86,7 @@ impl Outbox {
     }
 
     /// A row that a hand-off did not change is usually gone. If it still waits, a poller would send it for ever.
-    pub async fn require_handed_off(
+    pub async fn require_marked(
         &self,
         client: &Client,
         marks: &[Mark],
@@ -135,9 +137,14 @@ impl Outbox {
     /// `None` if a lock was in the way.
     async fn attempt(&self, client: &Client, statement: &str) -> Result<Option<Attempt>> {
         let plan = self.by_id_sql();
-        let sql = format!("{NO_WAITING} {plan} SELECT pg_current_snapshot(); {statement}");
+        let sql = format!(
+            "SAVEPOINT marks; {NO_WAITING} {plan} SELECT pg_current_snapshot(); {statement}"
+        );
         let messages = match client.simple_query(&sql).await.map_err(Fault::from) {
-            Err(fault) if fault.has_code(sqlstate::LOCK_NOT_AVAILABLE) => return Ok(None),
+            Err(fault) if fault.has_code(sqlstate::LOCK_NOT_AVAILABLE) => {
+                client.batch_execute("ROLLBACK TO marks").await?;
+                return Ok(None);
+            }
             other => other?,
         };
         let mut rows = messages.iter().filter_map(|message| match message {
@@ -168,10 +175,22 @@ impl Outbox {
         let sql = format!("UPDATE {table} SET {mark} = {time} WHERE {mark} IS NULL");
         Ok(client.batch_execute(&sql).await?)
     }
+
+    /// Makes the rows wait again that were marked after the first time and through the second.
+    pub async fn unmark(&self, client: &Client, (after, through): (i64, i64)) -> Result<()> {
+        let Some(MarkColumn { name: mark, .. }) = &self.mark else {
+            return Ok(());
+        };
+        let (table, after, through) = (&self.table, time_literal(after), time_literal(through));
+        let sql = format!(
+            "UPDATE {table} SET {mark} = NULL WHERE {mark} > {after} AND {mark} <= {through}"
+        );
+        Ok(client.batch_execute(&sql).await?)
+    }
 }
 
 impl Attempt {
-    fn outcome(self, marks: &[Mark]) -> HandedOff {
+    fn outcome(self, marks: &[Mark]) -> Marked {
         let total = marks.len();
         let waits =
             |mark: &Mark| self.snapshot.hides(mark.xid) || self.locked.contains(&mark.event_id);
@@ -179,7 +198,7 @@ impl Attempt {
             true => Vec::new(),
             false => marks.iter().filter(|mark| waits(mark)).cloned().collect(),
         };
-        HandedOff {
+        Marked {
             vanished: self.changed + deferred.len() < total,
             deferred,
         }

@@ -1,6 +1,6 @@
 //! What the catalog says about the outbox.
 
-use outbox_event::{Column, Shape};
+use outbox_event::{Column, Shape, is_uuid};
 use outbox_fault::{Fault, Result};
 use outbox_router::{Options, Roles, Router};
 use tokio_postgres::{Client, Row, types::Type};
@@ -12,8 +12,6 @@ use crate::sql::{array_literal, identifier, tree};
 pub struct MarkColumn {
     /// Quoted.
     pub name: String,
-    /// What the column rounds a time to: 1 at full precision.
-    pub resolution_micros: i64,
     /// The first column of an index that finds the unmarked rows, by name, if there is such an index.
     pub waiting_index: Option<String>,
     /// It is a partition key, so marking a row inserts it elsewhere.
@@ -38,13 +36,23 @@ pub struct Outbox {
     pub server_version: u32,
 }
 
-impl Outbox {
-    pub async fn inspect(
-        client: &Client,
-        table: &str,
-        name: Option<&str>,
-        routing: &Options,
-    ) -> Result<Self> {
+/// The table as the catalog has it, before its columns are given their roles.
+pub struct FoundTable {
+    pub table: TableName,
+    pub oid: u32,
+    /// `<database>.<schema>.<table>`
+    pub default_name: String,
+    /// The relay's role, quoted.
+    pub role: String,
+    pub shape: Shape,
+    /// Postgres's number for each column, which a rename leaves as it is.
+    pub column_numbers: Vec<i16>,
+    server_version: u32,
+    columns: Vec<Row>,
+}
+
+impl FoundTable {
+    pub async fn find(client: &Client, table: &str) -> Result<Self> {
         let found = find(client, &TableName::parse(table)?).await?;
         let oid = found.get("oid");
         let (database, schema, table): (&str, &str, &str) = (
@@ -52,32 +60,45 @@ impl Outbox {
             found.get("nspname"),
             found.get("relname"),
         );
-        let name = name.map_or_else(|| format!("{database}.{schema}.{table}"), str::to_owned);
         let columns = columns(client, oid).await?;
         let column = |row: &Row| Column {
             name: row.get("attname"),
             type_oid: row.get("base_type"),
         };
-        let shape: Shape = columns.iter().map(column).collect();
-        let router = Router::new(&name, routing, &shape)?;
-        let id = &columns[router.roles().id];
         Ok(Self {
             table: TableName {
                 schema: Some(schema.into()),
                 table: table.into(),
             },
-            mark: (router.roles().published_at).and_then(|index| mark_column(&columns[index])),
-            id_type: id.get("type_name"),
-            id_is_indexed: id.get("leads_an_index"),
+            default_name: format!("{database}.{schema}.{table}"),
             role: found.get("role"),
+            shape: columns.iter().map(column).collect(),
+            column_numbers: columns.iter().map(|row| row.get("attnum")).collect(),
             server_version: found.get::<_, i32>("version") as u32,
-            name,
             oid,
-            shape,
-            router,
+            columns,
         })
     }
 
+    pub fn into_outbox(self, name: String, routing: &Options) -> Result<Outbox> {
+        let router = Router::new(&name, routing, &self.shape)?;
+        let (roles, columns) = (router.roles(), &self.columns);
+        Ok(Outbox {
+            mark: (roles.published_at).and_then(|index| mark_column(&columns[index])),
+            id_type: columns[roles.id].get("type_name"),
+            id_is_indexed: columns[roles.id].get("leads_an_index"),
+            table: self.table,
+            role: self.role,
+            server_version: self.server_version,
+            oid: self.oid,
+            shape: self.shape,
+            name,
+            router,
+        })
+    }
+}
+
+impl Outbox {
     pub fn roles(&self) -> &Roles {
         self.router.roles()
     }
@@ -92,30 +113,22 @@ impl Outbox {
     }
 
     /// The event id as text, for the table under the alias `o`.
-    pub(crate) fn id_text_sql(&self) -> String {
+    pub fn id_text_sql(&self) -> String {
         format!("o.{}::text", self.id_column())
     }
 
     /// An array of event ids, less those from before the id's type was changed: no row has them, and Postgres
     /// would refuse the whole statement.
     pub fn ids_literal<'a>(&self, ids: impl IntoIterator<Item = &'a str>) -> String {
-        const UUID_CHARACTERS: usize = 36;
-        let column = self.roles().id;
-        let (is_uuid, is_integer) = (
-            self.shape[column].type_oid == Type::UUID.oid(),
-            self.is_integer(column),
-        );
-        array_literal(ids.into_iter().filter(|id| {
-            match is_uuid {
-                true => {
-                    id.len() == UUID_CHARACTERS
-                        && id
-                            .bytes()
-                            .all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
-                }
-                false => !is_integer || id.parse::<i64>().is_ok(),
-            }
+        let (takes_uuids, takes_integers) = (self.has_uuid_ids(), self.is_integer(self.roles().id));
+        array_literal(ids.into_iter().filter(|id| match takes_uuids {
+            true => is_uuid(id.as_bytes()),
+            false => !takes_integers || id.parse::<i64>().is_ok(),
         }))
+    }
+
+    pub fn has_uuid_ids(&self) -> bool {
+        self.shape[self.roles().id].type_oid == Type::UUID.oid()
     }
 
     pub fn is_integer(&self, index: usize) -> bool {
@@ -129,7 +142,7 @@ impl Outbox {
     pub fn require_mark(&self, purpose: &str) -> Result<&MarkColumn> {
         self.mark.as_ref().ok_or_else(|| Fault::MissingColumn {
             problem: format!(
-                "{purpose} needs a published_at column of type timestamptz, and {} has none",
+                "{purpose} needs a published_at column of type timestamptz, and the outbox in {} has none",
                 self.table
             ),
             flag: "--published-at-column".into(),
@@ -200,8 +213,8 @@ async fn find(client: &Client, name: &TableName) -> Result<Row> {
 }
 
 async fn columns(client: &Client, oid: u32) -> Result<Vec<Row>> {
-    let query = "SELECT attname::text, coalesce(nullif(typbasetype, 0), atttypid) AS base_type, \
-                 greatest(atttypmod, typtypmod) AS modifier, format_type(atttypid, -1) AS type_name, \
+    let query = "SELECT attname::text, attnum, coalesce(nullif(typbasetype, 0), atttypid) AS base_type, \
+                 format_type(atttypid, -1) AS type_name, \
                  EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indkey[0] = attnum \
                          AND indpred IS NULL AND indisvalid) AS leads_an_index, \
                  (SELECT pg_get_indexdef(indexrelid, 1, false) FROM pg_index \
@@ -218,10 +231,8 @@ async fn columns(client: &Client, oid: u32) -> Result<Vec<Row>> {
 fn mark_column(column: &Row) -> Option<MarkColumn> {
     let is_time =
         [Type::TIMESTAMPTZ.oid(), Type::TIMESTAMP.oid()].contains(&column.get("base_type"));
-    let digits = u32::try_from(column.get::<_, i32>("modifier")).unwrap_or(6);
     is_time.then(|| MarkColumn {
         name: identifier(column.get("attname")),
-        resolution_micros: 10_i64.pow(6 - digits.min(6)),
         waiting_index: column.get("waiting_index"),
         moves_rows: column.get("is_partition_key"),
     })

@@ -5,7 +5,7 @@ use tokio_postgres::Client;
 
 use crate::dead_letters::DeadLetters;
 use crate::outbox::Outbox;
-use crate::sql::{BY_INDEX, micros, time_literal, unindexed};
+use crate::sql::{BY_INDEX, unindexed};
 
 /// A temporary table `(event_id text)` of the events that the slot will send.
 pub const IN_WAL_TABLE: &str = "pg_temp.outbox_relay_in_wal";
@@ -14,8 +14,7 @@ pub const IN_WAL_TABLE: &str = "pg_temp.outbox_relay_in_wal";
 /// a cursor: ids and times are drawn before commit, so one would skip rows.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Selection {
-    /// Also the rows marked after the first time of a pair and through the second.
-    pub marked: Vec<(i64, i64)>,
+    pub with_marked_rows: bool,
     pub except_ids: Vec<String>,
     /// Not those in [`IN_WAL_TABLE`].
     pub except_in_wal: bool,
@@ -43,15 +42,17 @@ impl Pass {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Census {
     pub rows: u64,
     pub unmarked: u64,
+    /// Less the parked rows that a poller has hidden.
+    pub marked: u64,
 }
 
 impl Outbox {
     pub fn select_sql(&self, selection: &Selection) -> String {
-        let mut keys = self.order_keys(!selection.marked.is_empty());
+        let mut keys = self.order_keys(selection.with_marked_rows);
         // To spare itself a sort, the planner may walk another index on that column, and so the whole table.
         // Only for a backlog is that worth the risk.
         let sorts = match selection.pass {
@@ -72,15 +73,12 @@ impl Outbox {
 
     fn source_sql(&self, selection: &Selection) -> String {
         let id = self.id_column();
-        let mut sql = format!("FROM {} o WHERE ({}", self.table, self.unmarked_sql());
-        if let Some(mark) = &self.mark {
-            for &(after, through) in &selection.marked {
-                let (mark, after, through) =
-                    (&mark.name, time_literal(after), time_literal(through));
-                sql += &format!(" OR o.{mark} > {after} AND o.{mark} <= {through}");
-            }
-        }
-        sql += ")";
+        let rows = match (&self.mark, selection.with_marked_rows) {
+            // A poller hides parked rows behind that mark.
+            (Some(mark), true) => format!("o.{} IS DISTINCT FROM 'infinity'", mark.name),
+            _ => self.unmarked_sql(),
+        };
+        let mut sql = format!("FROM {} o WHERE {rows}", self.table);
         if !selection.except_ids.is_empty() {
             let ids = self.ids_literal(selection.except_ids.iter().map(String::as_str));
             sql += &format!(" AND o.{id} <> ALL ({ids})");
@@ -159,21 +157,19 @@ impl Outbox {
     /// Scans the table.
     pub async fn census(&self, client: &Client) -> Result<Census> {
         let (unmarked, table) = (self.unmarked_sql(), &self.table);
-        let query = format!("SELECT count(*), count(*) FILTER (WHERE {unmarked}) FROM {table} o");
+        let marked = self
+            .mark
+            .as_ref()
+            .map(|mark| format!("isfinite(o.{})", mark.name));
+        let query = format!(
+            "SELECT count(*), count(*) FILTER (WHERE {unmarked}), count(*) FILTER (WHERE {}) FROM {table} o",
+            marked.as_deref().unwrap_or("false")
+        );
         let row = client.query_one(&query, &[]).await?;
         Ok(Census {
             rows: row.get::<_, i64>(0) as u64,
             unmarked: row.get::<_, i64>(1) as u64,
+            marked: row.get::<_, i64>(2) as u64,
         })
-    }
-
-    /// Scans the table.
-    pub async fn newest_mark(&self, client: &Client) -> Result<Option<i64>> {
-        let Some(mark) = &self.mark else {
-            return Ok(None);
-        };
-        let (newest, mark) = (micros(&format!("max({})", mark.name)), &mark.name);
-        let query = format!("SELECT {newest} FROM {} WHERE isfinite({mark})", self.table);
-        Ok(client.query_one(&query, &[]).await?.get(0))
     }
 }

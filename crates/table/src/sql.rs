@@ -14,7 +14,11 @@ pub(crate) const BY_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL ena
 
 /// One message, so that the settings end with the statement although others share the connection.
 pub(crate) async fn query_by_index(client: &Client, sql: &str) -> Result<Vec<SimpleQueryRow>> {
-    let messages = client.simple_query(&format!("{BY_INDEX} {sql}")).await?;
+    query_rows(client, &format!("{BY_INDEX} {sql}")).await
+}
+
+pub(crate) async fn query_rows(client: &Client, sql: &str) -> Result<Vec<SimpleQueryRow>> {
+    let messages = client.simple_query(sql).await?;
     let row = |message| match message {
         SimpleQueryMessage::Row(row) => Some(row),
         _ => None,
@@ -25,6 +29,14 @@ pub(crate) async fn query_by_index(client: &Client, sql: &str) -> Result<Vec<Sim
 /// A column's value, in a form that matches no index and that the planner does not fold away.
 pub(crate) fn unindexed(column: &str) -> String {
     format!("greatest({column}, {column})")
+}
+
+pub(crate) fn do_block(body: &str) -> String {
+    let mut quote = String::from("$$");
+    while body.contains(&quote) {
+        quote.insert(1, 'x');
+    }
+    format!("DO {quote} {body} {quote};")
 }
 
 pub(crate) fn numbers(numbers: &[i64]) -> String {

@@ -3,8 +3,12 @@
 use std::{env, fs, path::Path};
 
 /// Each schema, and the file that holds its code.
-const SCHEMAS: [(&str, &str); 2] = [
+const SCHEMAS: [(&str, &str); 3] = [
     ("checkpoint.proto", "crates/checkpoint/src/generated.rs"),
+    (
+        "checkpoint_format1.proto",
+        "crates/checkpoint/src/format1/generated.rs",
+    ),
     ("envelope.proto", "crates/router/src/format/generated.rs"),
 ];
 

@@ -73,6 +73,12 @@ impl Postgres {
         &self.settings.database
     }
 
+    /// The hosts and the database, without the user.
+    pub fn address(&self) -> String {
+        let hosts: Vec<_> = self.settings.hosts.iter().map(|h| h.to_string()).collect();
+        format!("{}/{}", hosts.join(","), self.database())
+    }
+
     /// Opens a session for ordinary SQL.
     pub async fn client(&self) -> Result<Client, Error> {
         Client::over(self.open(Mode::Sql).await?)
@@ -95,8 +101,7 @@ impl Postgres {
 
 impl fmt::Display for Postgres {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hosts: Vec<_> = self.settings.hosts.iter().map(|h| h.to_string()).collect();
-        write!(f, "{}@{}/{}", self.user(), hosts.join(","), self.database())
+        write!(f, "{}@{}", self.user(), self.address())
     }
 }
 

@@ -1,8 +1,9 @@
 //! What has not been published when the relay goes.
 
+use outbox_checkpoint::Opened;
 use outbox_fault::Result;
-use outbox_pipeline::live::terms;
-use outbox_table::{AfterPublish, DeadLetters, Outbox, Publication, Selection, Slot, identifier};
+use outbox_pipeline::live::resolve_config;
+use outbox_table::{DeadLetters, Outbox, Publication, Selection, Slot, identifier};
 use serde::Serialize;
 
 use super::Teardown;
@@ -24,13 +25,13 @@ pub struct Backlog {
 impl Teardown<'_> {
     /// A broken set-up is a common reason to tear down, so what cannot be counted is no obstacle.
     pub(super) async fn backlog(&self) -> Result<Backlog> {
-        let Some(outbox) = &self.outbox else {
+        let Some(opened @ Opened { outbox, .. }) = &self.outbox else {
             return Ok(Backlog::default());
         };
         self.client.batch_execute(GIVE_UP_COUNTING).await?;
         let backlog = Backlog {
             in_slot: self.events_in_slot(outbox).await.ok(),
-            in_table: self.waiting_rows(outbox).await.ok().flatten(),
+            in_table: self.waiting_rows(opened).await.ok().flatten(),
             dead_letters: self.letters(outbox).await.ok(),
         };
         self.client.batch_execute("RESET statement_timeout").await?;
@@ -57,8 +58,9 @@ impl Teardown<'_> {
         Ok(row.get::<_, i64>(0) as u64)
     }
 
-    async fn waiting_rows(&self, outbox: &Outbox) -> Result<Option<u64>> {
-        if terms(self.config, outbox)?.after_publish == AfterPublish::Keep {
+    async fn waiting_rows(&self, opened: &Opened) -> Result<Option<u64>> {
+        let (outbox, progress) = (&opened.outbox, opened.progress(&self.client).await?);
+        if !progress.marks_decide || resolve_config(self.config, outbox)?.keeps_rows() {
             return Ok(None);
         }
         let query = outbox.count_sql(&Selection {

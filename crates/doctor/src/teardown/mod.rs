@@ -1,4 +1,5 @@
-//! Removes the slot, the publication and the checkpoint. The table, its dead letters and the stream stay.
+//! Removes the slot, the publication, the outbox's rows in the ledger and the checkpoint. The table, its dead
+//! letters and the stream stay.
 
 mod backlog;
 mod evidence;
@@ -6,19 +7,19 @@ mod plan;
 
 use std::time::Duration;
 
-use outbox_checkpoint::Bucket;
+use outbox_checkpoint::{Bucket, Definition, Ledger, Opened};
 use outbox_connect::Client;
 use outbox_fault::{Fault, Result};
 use outbox_pipeline::Config;
 use outbox_pipeline::live::{lock_key, open_outbox};
 use outbox_publisher::Api;
-use outbox_table::{Outbox, Slot, TableName, identifier};
+use outbox_table::catalog::sessions;
+use outbox_table::{Slot, TableName, identifier};
 use tokio::time::{Instant, sleep};
 
 pub use backlog::Backlog;
 pub use plan::{Action, Part, Plan};
 
-use crate::lock;
 use crate::slot::drop_slot_sql;
 
 /// A blocked relay holds the lock only for moments. This outlasts its usual pause between two tries.
@@ -38,7 +39,7 @@ pub enum Error {
     )]
     OtherOutbox(String, String),
     #[error(
-        "this NATS has no checkpoint of outbox {outbox} for slot {slot}, so the slot may be another \
+        "nothing shows that outbox {outbox} has used slot {slot}, so the slot may be another \
          reader's. Nothing was removed. Check --table, --name, --slot and --nats-url. If they are right, \
          run `{}` and then this command again.",
         drop_slot_sql(slot)
@@ -61,7 +62,9 @@ pub struct Teardown<'a> {
     table: TableName,
     name: String,
     /// `None` once the table is dropped.
-    outbox: Option<Outbox>,
+    outbox: Option<Opened>,
+    /// `None` if it has nothing for this outbox.
+    ledger: Option<Ledger>,
     bucket: Bucket,
 }
 
@@ -84,22 +87,30 @@ impl<'a> Teardown<'a> {
     }
 
     async fn open(config: &'a Config, api: Api) -> Result<Self> {
-        let (client, table, name, outbox) = match open_outbox(config).await {
-            Ok((client, outbox)) => (
-                client,
-                outbox.table.clone(),
-                outbox.name.clone(),
-                Some(outbox),
-            ),
+        let (client, outbox) = match open_outbox(config).await {
+            Ok((client, opened)) => (client, Some(opened)),
             Err(Fault::MissingTable { .. } | Fault::MissingColumn { .. }) => {
-                let client = config.postgres.client().await?;
-                let (table, name) = presumed_names(config, &client).await?;
-                (client, table, name, None)
+                (config.postgres.client().await?, None)
             }
             Err(fault) => return Err(fault),
         };
+        let (table, wanted) = match &outbox {
+            Some(opened) => (opened.outbox.table.clone(), opened.definition.clone()),
+            None => presumed_outbox(config, &client).await?,
+        };
+        let mut ledger = Ledger::beside(&table, &identifier(config.postgres.user()), &wanted);
+        let recorded = ledger.find(&client, &wanted, true).await?;
+        let recorded = recorded.filter(|recorded| recorded.slot == config.slot);
+        let name = config
+            .name
+            .as_ref()
+            .or(recorded.as_ref().map(|recorded| &recorded.name));
+        let name = name.unwrap_or(&wanted.name).clone();
         Ok(Self {
             bucket: Bucket::new(api, &name, &config.slot),
+            ledger: recorded
+                .is_some_and(|recorded| recorded.name == name)
+                .then_some(ledger),
             config,
             client,
             table,
@@ -120,7 +131,7 @@ impl<'a> Teardown<'a> {
             if taken.map_err(Fault::from)?.get(0) {
                 return Ok(());
             } else if Instant::now() >= end
-                && let Some(process) = lock::holder(&self.client, key).await?
+                && let Some(process) = sessions::lock_holder(&self.client, key).await?
             {
                 return Err(Error::RelayRuns(process));
             }
@@ -131,7 +142,7 @@ impl<'a> Teardown<'a> {
     async fn require_no_reader(&self, watch_for: Duration) -> Result<(), Error> {
         let end = Instant::now() + watch_for;
         loop {
-            if let Some(process) = lock::contender(&self.client, self.key()).await? {
+            if let Some(process) = sessions::lock_contender(&self.client, self.key()).await? {
                 return Err(Error::RelayRuns(process));
             } else if Instant::now() >= end {
                 break;
@@ -148,7 +159,7 @@ impl<'a> Teardown<'a> {
         }
     }
 
-    /// The checkpoint goes last: it is what tells the next relay of a gap, should this stop half-way.
+    /// The checkpoint goes last: it is what keeps the next relay from starting afresh, should this stop half-way.
     pub async fn carry_out(&self, plan: &Plan) -> Result<(), Error> {
         self.require_no_reader(Duration::ZERO).await?;
         if plan.slot.action == Action::Remove {
@@ -167,6 +178,9 @@ impl<'a> Teardown<'a> {
                 .await;
             dropped.map_err(Fault::from)?;
         }
+        if let Some(ledger) = &self.ledger {
+            ledger.remove(&self.client).await?;
+        }
         if plan.checkpoint.action == Action::Remove {
             self.bucket.delete().await?;
         }
@@ -179,11 +193,17 @@ impl<'a> Teardown<'a> {
 }
 
 /// What a table that is gone was called. Its slot keeps WAL all the same.
-async fn presumed_names(config: &Config, client: &Client) -> Result<(TableName, String)> {
+async fn presumed_outbox(config: &Config, client: &Client) -> Result<(TableName, Definition)> {
     let mut table = TableName::parse(&config.table)?;
     let query = "SELECT current_database()::text, coalesce(current_schema()::text, 'public')";
     let row = client.query_one(query, &[]).await?;
     let schema = table.schema.get_or_insert(row.get(1));
     let name = format!("{}.{schema}.{}", row.get::<_, &str>(0), table.table);
-    Ok((table, config.name.clone().unwrap_or(name)))
+    let definition = Definition {
+        name: config.name.clone().unwrap_or(name),
+        table: table.table.clone(),
+        slot: config.slot.clone(),
+        ..Definition::default()
+    };
+    Ok((table, definition))
 }

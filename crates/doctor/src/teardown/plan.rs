@@ -28,15 +28,17 @@ pub struct Part {
 pub struct Plan {
     pub slot: Part,
     pub publication: Part,
+    pub ledger: Part,
     pub checkpoint: Part,
     pub unpublished: Backlog,
 }
 
 impl Plan {
-    pub fn parts(&self) -> [(&'static str, &Part); 3] {
+    pub fn parts(&self) -> [(&'static str, &Part); 4] {
         [
             ("replication slot", &self.slot),
             ("publication", &self.publication),
+            ("ledger", &self.ledger),
             ("checkpoint", &self.checkpoint),
         ]
     }
@@ -61,11 +63,24 @@ impl Teardown<'_> {
         let publication = part(&config.publication, self.judge_publication(&evidence)?);
         let slot = part(&config.slot, self.judge_slot(&evidence)?);
         Ok(Plan {
-            checkpoint: part(&key, judge_checkpoint(evidence.checkpoint, slot.action)),
+            checkpoint: part(&key, judge_checkpoint(&evidence, slot.action)),
+            ledger: part(
+                &format!("rows of {}", self.name),
+                self.judge_ledger().await?,
+            ),
             unpublished: self.backlog().await?,
             publication,
             slot,
         })
+    }
+
+    async fn judge_ledger(&self) -> Result<Verdict, Error> {
+        let Some(ledger) = &self.ledger else {
+            return Ok((Action::Absent, None));
+        };
+        let open = ledger.open_incidents(&self.client).await?;
+        let caution = "Its incidents go too, and some are not acknowledged. See `outbox-relay incidents list`.";
+        Ok((Action::Remove, (!open.is_empty()).then(|| caution.into())))
     }
 
     fn judge_slot(&self, evidence: &Evidence) -> Result<Verdict, Error> {
@@ -73,8 +88,8 @@ impl Teardown<'_> {
             None => return Ok((Action::Absent, None)),
             Some(Err(foreign)) => format!("It is no relay's: {foreign}."),
             Some(Ok(_)) if evidence.ties_slot_to(&self.name) => return Ok((Action::Remove, None)),
-            Some(Ok(_)) if evidence.checkpoint.is_ours() => format!(
-                "The checkpoint has no position in it, so it may be another reader's. To drop it, run `{}`",
+            Some(Ok(_)) if evidence.has_run() => format!(
+                "The relay has saved no position in it, so it may be another reader's. To drop it, run `{}`",
                 drop_slot_sql(&self.config.slot)
             ),
             Some(Ok(_)) => {
@@ -91,9 +106,9 @@ impl Teardown<'_> {
         let Some(found) = &evidence.publication else {
             return Ok((Action::Absent, None));
         };
-        let has_checkpoint = evidence.checkpoint.is_ours();
+        let has_run = evidence.has_run();
         let why_kept = match (&found.creator, &found.other_tables, &found.read_by) {
-            (Some(other), ..) if *other != self.name && has_checkpoint => {
+            (Some(other), ..) if *other != self.name && has_run => {
                 let note = format!("It is that of another outbox, {other}.");
                 return Ok((Action::Keep, Some(note)));
             }
@@ -106,7 +121,7 @@ impl Teardown<'_> {
             (.., Some(slots)) => format!("Slot {slots} is being read through it"),
             _ if !found.may_drop => "Only its owner may drop it".into(),
             _ => match &found.other_slots {
-                Some(slots) if !has_checkpoint => {
+                Some(slots) if !has_run => {
                     format!("Slot {slots} may be read through it: check --slot")
                 }
                 slots => {
@@ -125,18 +140,23 @@ impl Teardown<'_> {
     }
 }
 
-fn judge_checkpoint(checkpoint: Checkpoint, slot: Action) -> Verdict {
-    match checkpoint {
+fn judge_checkpoint(evidence: &Evidence, slot: Action) -> Verdict {
+    match evidence.checkpoint {
         Checkpoint::Absent => (Action::Absent, None),
         Checkpoint::OfCluster(id) => {
             let note = format!("It belongs to another Postgres cluster, with system id {id}.");
             (Action::Keep, Some(note))
         }
-        // A database that was copied from another keeps its system id.
-        Checkpoint::InSlot if slot != Action::Remove => {
+        Checkpoint::OfOriginal => {
+            let note =
+                "It was written for another server, of which this database seems to be a copy.";
+            (Action::Keep, Some(note.into()))
+        }
+        // A copy can have the original's address too.
+        Checkpoint::Ours if evidence.has_position && slot != Action::Remove => {
             let note = "Its slot is not here. If this database is a copy, it is the original's.";
             (Action::Remove, Some(note.into()))
         }
-        Checkpoint::InSlot | Checkpoint::WithoutPosition => (Action::Remove, None),
+        Checkpoint::Ours => (Action::Remove, None),
     }
 }

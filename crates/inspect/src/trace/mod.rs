@@ -11,7 +11,7 @@ use outbox_table::{array_literal, literal};
 pub use report::Trace;
 
 use crate::extent::{Extent, stored_at};
-use crate::horizon::{Horizon, Standing};
+use crate::progress::{RowState, SnapshotProgress};
 use crate::snapshot::{Query, RowFacts, Snapshot, known, text};
 use crate::survey::Letter;
 use crate::{Inspector, OnProgress, Scope};
@@ -50,10 +50,10 @@ impl Inspector {
             self.letters(&condition, &mut note).await?;
         }
         let extent = Extent::find(&self.api, &self.config.stream).await?;
-        let horizon = snapshot.horizon;
+        let relayed = snapshot.relayed;
         match &extent {
             Some(extent) => {
-                self.search(extent, &horizon, &scope, &mut trace, progress)
+                self.search(extent, &relayed, &scope, &mut trace, progress)
                     .await?
             }
             None => tracing::warn!("stream {} does not exist", self.config.stream),
@@ -62,7 +62,7 @@ impl Inspector {
             if !event.messages.is_empty() {
                 event.state = State::Published;
             } else if let (State::Missing, Some(row)) = (event.state, &event.row) {
-                event.state = why_absent(row, &horizon, extent.as_ref()).await?;
+                event.state = why_absent(row, &relayed, extent.as_ref()).await?;
             }
         }
         trace.events.sort_by_key(Traced::place);
@@ -93,14 +93,14 @@ fn time_of(micros: i64) -> Option<Timestamp> {
 
 async fn why_absent(
     row: &RowFacts,
-    horizon: &Horizon,
+    relayed: &SnapshotProgress,
     extent: Option<&Extent<'_>>,
 ) -> Result<State> {
-    match horizon.standing(row) {
-        Standing::Waiting => return Ok(State::Waiting),
-        Standing::Undecided => return Ok(State::Unconfirmed),
-        Standing::Earlier => return Ok(State::BeforeFirstRun),
-        Standing::HandedOff => {}
+    match relayed.row_state(row) {
+        RowState::Waiting => return Ok(State::Waiting),
+        RowState::Undecided => return Ok(State::Unconfirmed),
+        RowState::Earlier => return Ok(State::BeforeFirstRun),
+        RowState::Published => {}
     }
     let Some(extent) = extent else {
         return Ok(State::Missing);
@@ -112,7 +112,7 @@ async fn why_absent(
         .is_none_or(|oldest| time.is_some_and(|time| time <= stored_at(&oldest) + MARK_DELAY));
     Ok(match time {
         _ if removals.expected > 0 && (before_oldest || !removals.oldest_first) => State::AgedOut,
-        Some(_) if Some(row.time()) <= horizon.first_run() => State::BeforeFirstRun,
+        Some(_) if Some(row.time()) <= relayed.relay.first_run_at_micros => State::BeforeFirstRun,
         Some(_) => State::Missing,
         None => State::Absent,
     })

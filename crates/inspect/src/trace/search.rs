@@ -10,8 +10,8 @@ use outbox_publisher::{Detail, Stored};
 use super::report::{Copy, State, Trace, Traced};
 use super::time_of;
 use crate::extent::{Extent, stored_at};
-use crate::horizon::{Horizon, Standing};
 use crate::inspector::row_text;
+use crate::progress::{RowState, SnapshotProgress};
 use crate::{Inspector, OnProgress, Scope};
 
 /// A stream this short is read whole, which also finds every replay.
@@ -24,19 +24,20 @@ impl Inspector {
     pub(super) async fn search(
         &self,
         extent: &Extent<'_>,
-        horizon: &Horizon,
+        relayed: &SnapshotProgress,
         scope: &Scope,
         trace: &mut Trace,
         progress: OnProgress<'_>,
     ) -> Result<()> {
         let is_long = extent.last() >= extent.first() + SHORT_STREAM;
         if is_long && trace.events.iter().any(|event| event.row.is_some()) {
-            // An event that the relay has not marked yet can only be past its checkpoint.
-            let unrecorded = horizon
-                .record
+            // An event that the relay has not marked yet can only be past its last save.
+            let unrecorded = relayed
+                .relay
+                .entry
                 .as_ref()
-                .map_or(0, |r| r.head().read_back_after);
-            if trace.events.iter().any(|event| !is_out(event, horizon)) {
+                .map_or(0, |entry| entry.read_back_after);
+            if trace.events.iter().any(|event| !is_out(event, relayed)) {
                 self.read(
                     extent,
                     unrecorded + 1..=extent.last(),
@@ -47,18 +48,18 @@ impl Inspector {
                 .await?;
             }
             for margin in MARGIN_SECONDS.map(SignedDuration::from_secs) {
-                let times = unfound(trace, horizon).filter_map(|event| time_of(event.row?.time()));
+                let times = unfound(trace, relayed).filter_map(|event| time_of(event.row?.time()));
                 for (from, to) in windows(times.collect(), margin) {
                     let range = extent.sequence_at(from).await?..=extent.sequence_at(to).await?;
                     self.read(extent, range, scope, trace, progress).await?;
                 }
             }
             for range in newest_first(extent.all()) {
-                if unfound(trace, horizon).next().is_some() {
+                if unfound(trace, relayed).next().is_some() {
                     self.read(extent, range, scope, trace, progress).await?;
                 }
             }
-            if unfound(trace, horizon).next().is_none() {
+            if unfound(trace, relayed).next().is_none() {
                 trace.whole_stream = false;
                 return Ok(());
             }
@@ -125,14 +126,14 @@ fn is_in(scope: &Scope, message: &Stored) -> bool {
 }
 
 /// Whether it may be anywhere in the stream.
-fn is_out(event: &Traced, horizon: &Horizon) -> bool {
-    let waits = |row| horizon.standing(&row) == Standing::Waiting;
+fn is_out(event: &Traced, relayed: &SnapshotProgress) -> bool {
+    let waits = |row| relayed.row_state(&row) == RowState::Waiting;
     event.state == State::Missing && !event.row.is_some_and(waits)
 }
 
-fn unfound<'t>(trace: &'t Trace, horizon: &Horizon) -> impl Iterator<Item = &'t Traced> {
+fn unfound<'t>(trace: &'t Trace, relayed: &SnapshotProgress) -> impl Iterator<Item = &'t Traced> {
     let events = trace.events.iter();
-    events.filter(|event| event.messages.iter().all(|copy| copy.replay) && is_out(event, horizon))
+    events.filter(|event| event.messages.iter().all(|copy| copy.replay) && is_out(event, relayed))
 }
 
 /// The newest eighth of `all`, in ranges that grow backwards. Most traces are of a recent event.

@@ -5,7 +5,7 @@ use outbox_fault::Result;
 
 use crate::Inspector;
 use crate::extent::Removals;
-use crate::horizon::{Horizon, Standing};
+use crate::progress::{RowState, SnapshotProgress};
 use crate::snapshot::{RowFacts, known};
 
 /// Waves and late marks let a row's mark stray from its message's place by up to so many events.
@@ -21,11 +21,11 @@ pub(super) enum Absence {
 }
 
 pub(super) struct Judge<'a> {
-    horizon: &'a Horizon,
+    relayed: &'a SnapshotProgress,
     /// Those that no row has been set against yet.
     removals: Removals,
     first_sequence: u64,
-    /// The stream still has the checkpoint's last message, or has duly removed it.
+    /// The stream still has the ledger's last message, or has duly removed it.
     pub intact: bool,
     /// Rows still to come that were handed off, and have no first copy in the stream.
     absent_ahead: u64,
@@ -36,14 +36,14 @@ pub(super) struct Judge<'a> {
 
 impl<'a> Judge<'a> {
     /// Call this after reading the stream, which may have removed more meanwhile.
-    pub async fn new(inspector: &Inspector, horizon: &'a Horizon) -> Result<Self> {
+    pub async fn new(inspector: &Inspector, relayed: &'a SnapshotProgress) -> Result<Self> {
         let extent = inspector.extent().await?;
-        let intact = match &horizon.record {
-            Some(record) => inspector.stream_bears_out(record).await?,
+        let intact = match &relayed.relay.entry {
+            Some(entry) => inspector.stream_still_has(entry).await?,
             None => false,
         };
         Ok(Self {
-            horizon,
+            relayed,
             removals: extent.removals(),
             first_sequence: extent.first(),
             intact,
@@ -56,7 +56,7 @@ impl<'a> Judge<'a> {
     /// Is shown every row once, in any order, before [`Self::next`].
     pub fn expect(&mut self, row: &RowFacts) {
         self.held_ahead += u64::from(row.sequence >= self.first_sequence);
-        if row.sequence == 0 && self.horizon.standing(row) == Standing::HandedOff {
+        if row.sequence == 0 && self.relayed.row_state(row) == RowState::Published {
             self.absent_ahead += 1;
         }
     }
@@ -69,11 +69,11 @@ impl<'a> Judge<'a> {
             self.held_ahead -= held;
             return None;
         }
-        let absence = match self.horizon.standing(row) {
-            Standing::Earlier => Absence::BeforeFirstRun,
-            Standing::Undecided if self.fills_a_hole() => self.lose(),
-            Standing::Waiting | Standing::Undecided => Absence::Waiting,
-            Standing::HandedOff => {
+        let absence = match self.relayed.row_state(row) {
+            RowState::Earlier => Absence::BeforeFirstRun,
+            RowState::Undecided if self.fills_a_hole() => self.lose(),
+            RowState::Waiting | RowState::Undecided => Absence::Waiting,
+            RowState::Published => {
                 let absence = self.handed_off(row);
                 self.absent_ahead -= 1;
                 absence
@@ -103,7 +103,8 @@ impl<'a> Judge<'a> {
 
     /// A first run may have been told to pass over the rows that it found.
     fn may_predate(&self, row: &RowFacts) -> bool {
-        let is_early = known(row.created).is_some_and(|at| Some(at) <= self.horizon.first_run());
+        let is_early =
+            known(row.created).is_some_and(|at| Some(at) <= self.relayed.relay.first_run_at_micros);
         row.mark().is_none() && self.intact && (self.held_behind == 0 || is_early)
     }
 
@@ -111,7 +112,7 @@ impl<'a> Judge<'a> {
     /// that it holds are taken for the same event.
     fn fills_a_hole(&self) -> bool {
         let amid = self.held_behind > 0 && self.held_ahead > 0;
-        amid && self.removals.holes > 0 && !self.horizon.slot_is_read
+        amid && self.removals.holes > 0 && !self.relayed.slot_is_read
     }
 
     fn lose(&mut self) -> Absence {

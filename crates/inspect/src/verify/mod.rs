@@ -2,7 +2,7 @@
 
 mod absence;
 mod order;
-mod orphans;
+mod rowless;
 mod verdict;
 
 use jiff::{SignedDuration, Timestamp};
@@ -17,7 +17,7 @@ use crate::survey::{Finding, Kind, Survey};
 use crate::{Inspector, OnProgress, Scope};
 use absence::{Absence, Judge};
 use order::Order;
-use orphans::Orphans;
+use rowless::Rowless;
 use verdict::{EXAMPLES, note_example};
 
 /// How much earlier than its row's time a message is first looked for.
@@ -36,7 +36,7 @@ struct Bounds {
 struct Comparison<'a> {
     snapshot: Snapshot<'a>,
     verdict: Verdict,
-    orphans: Orphans,
+    rowless: Rowless,
     lost: Queue,
     lost_examples: Vec<RowFacts>,
     /// The stream has lost writes, and the relay has yet to act on that.
@@ -56,18 +56,18 @@ impl Inspector {
         }
         .sql(&self.outbox)?;
         if repair {
-            self.require_clearance().await?;
+            self.check_may_send().await?;
         }
         let mut bounds = self.bounds(since).await?;
         let mut comparison = self.compare(&scope, bounds, progress).await?;
-        // Nothing is called a fault on the strength of a part of the stream, or of a first look.
-        let look_further_back = bounds.read_from > 0 && comparison.verdict.unexplained() > 0;
-        if self.await_late_signs(&comparison).await? || look_further_back {
+        // Nothing is called a fault on the strength of a part of the stream.
+        if bounds.read_from > 0 && comparison.verdict.unexplained() > 0 {
             drop(comparison);
             bounds.read_from = 0;
             comparison = self.compare(&scope, bounds, progress).await?;
         }
-        self.judge_orphans(&mut comparison).await?;
+        self.judge_rowless(comparison.rowless, &mut comparison.verdict)
+            .await?;
         let Comparison {
             mut snapshot,
             mut verdict,
@@ -87,7 +87,7 @@ impl Inspector {
             verdict.repaired = self.resend(&mut snapshot, lost, progress).await?.sent;
         }
         verdict.since = since;
-        verdict.explain(&snapshot.horizon, gap_is_open);
+        verdict.explain(&snapshot.relayed, gap_is_open);
         Ok(verdict)
     }
 
@@ -126,9 +126,9 @@ impl Inspector {
         let mut survey = Survey::of_table(self, &mut snapshot, query, progress).await?;
         let mut verdict = Verdict::new(&self.outbox.name, &self.config.stream);
         verdict.messages = survey.add_stream(self, bounds.read_from, progress).await?;
-        let mut judge = Judge::new(self, &snapshot.horizon).await?;
-        let gap_is_open = snapshot.horizon.record.is_some() && !judge.intact;
-        let (mut order, mut orphans) = (Order::new(), Orphans::new(survey.rows()));
+        let mut judge = Judge::new(self, &snapshot.relayed).await?;
+        let gap_is_open = snapshot.relayed.relay.entry.is_some() && !judge.intact;
+        let (mut order, mut rowless) = (Order::new(), self.rowless().await?);
         let mut in_publishing_order = Sorter::new(|row: &RowFacts| (row.time(), row.rank));
         survey.join(progress, |finding| match finding {
             Finding::Row(row) => {
@@ -141,10 +141,8 @@ impl Inspector {
             }
             Finding::Original(message, row) => {
                 let judged = bounds.count_from..=bounds.last_before_snapshot;
-                match row {
-                    Some(_) => orphans.note_match(message.sequence),
-                    None if judged.contains(&message.sequence) => orphans.add(message.sequence),
-                    None => {}
+                if row.is_none() && judged.contains(&message.sequence) {
+                    rowless.add(message);
                 }
                 order.add(message, row)
             }
@@ -161,7 +159,7 @@ impl Inspector {
         Ok(Comparison {
             snapshot,
             verdict,
-            orphans,
+            rowless,
             lost,
             lost_examples,
             gap_is_open,

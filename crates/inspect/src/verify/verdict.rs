@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use outbox_fault::words::counted;
 use serde::Serialize;
 
-use crate::clearance::CLOSE_THE_GAP;
-use crate::horizon::Horizon;
+use crate::may_send::CLOSE_THE_GAP;
 use crate::printable::printable;
+use crate::progress::SnapshotProgress;
 
 pub(super) const EXAMPLES: usize = 10;
 
@@ -63,7 +63,7 @@ impl Verdict {
         }
     }
 
-    pub(super) fn explain(&mut self, horizon: &Horizon, gap_is_open: bool) {
+    pub(super) fn explain(&mut self, relayed: &SnapshotProgress, gap_is_open: bool) {
         let unrepaired = self.lost - self.repaired;
         self.ok = unrepaired + self.phantom + self.duplicated + self.reordered == 0;
         let notes = [
@@ -72,17 +72,16 @@ impl Verdict {
                 "The table has no rows in that range, so nothing can be found lost.",
             ),
             (
-                horizon.record.is_none(),
-                "This NATS has no checkpoint for the outbox: no relay has run, NATS was wiped, or \
-                 --name or --slot differs from the relay's.",
+                relayed.relay.entry.is_none(),
+                "The ledger has nothing for the outbox: no relay has run, or --slot differs from the relay's.",
             ),
             (
-                self.waiting > 0 && !horizon.marks_decide && !horizon.caught_up,
+                self.waiting > 0 && !relayed.relay.marks_decide && !relayed.caught_up,
                 "These rows have no marks, and no relay has caught up with them, so a lost row may \
                  count as waiting. Verify again while the relay runs.",
             ),
             (
-                self.before_first_run > 0 && !horizon.marks_decide,
+                self.before_first_run > 0 && !relayed.relay.marks_decide,
                 "Rows older than all that the stream holds are taken to predate the first run. \
                  Without marks that cannot be proven.",
             ),
@@ -98,7 +97,7 @@ impl Verdict {
                  aggregates.",
             ),
             (
-                unrepaired > 0 && horizon.record.is_some() && !gap_is_open,
+                unrepaired > 0 && relayed.relay.entry.is_some() && !gap_is_open,
                 "`outbox-relay verify --repair` publishes the lost events, out of their order.",
             ),
             (unrepaired > 0 && gap_is_open, CLOSE_THE_GAP),

@@ -8,7 +8,6 @@ mod table;
 
 use std::time::Duration;
 
-use outbox_checkpoint::Record;
 use outbox_connect::Client;
 use outbox_fault::{Fault, Result};
 use serde::de::DeserializeOwned;
@@ -25,12 +24,6 @@ const SETTINGS: &str = "SET LOCAL transaction_read_only = on; SET LOCAL jit = of
                         SET LOCAL lock_timeout = '5ms'; SET LOCAL statement_timeout = '2s'; \
                         SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
                         SET LOCAL max_parallel_workers_per_gather = 0;";
-
-/// Whether an unmarked row is a waiting one. Those that `--existing none` or `recover --skip` passed over
-/// stay unmarked for good, unless the relay polls.
-pub(crate) fn marks_decide(record: &Record) -> bool {
-    record.polling || !record.marks_incomplete
-}
 
 async fn promptly<T>(
     away: fn(String) -> Fault,

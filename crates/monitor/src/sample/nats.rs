@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use outbox_checkpoint::{Bucket, Record, Store};
+use outbox_checkpoint::{Bucket, Found, Store};
 use outbox_fault::{Fault, Result};
 use outbox_pipeline::Config;
 use outbox_publisher::Api;
@@ -40,8 +40,8 @@ impl<'a> NatsSampler<'a> {
         }
     }
 
-    /// Call this after a sample. `None` if it is unknown whether the outbox of this name has a record.
-    pub async fn record(&self, name: Option<&str>) -> Option<Option<Record>> {
+    /// Call this after a sample. `None` if it is unknown what the outbox of this name has.
+    pub async fn checkpoint(&self, name: Option<&str>) -> Option<Found> {
         let bucket = Bucket::new(self.api.clone()?, name?, &self.config.slot);
         known(promptly(Fault::NatsAway, bucket.load()).await)
     }

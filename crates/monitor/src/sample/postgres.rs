@@ -1,10 +1,10 @@
 //! Takes one sample of Postgres after another.
 
 use jiff::Timestamp;
+use outbox_checkpoint::Opened;
 use outbox_connect::Client;
 use outbox_fault::{Fault, Result, sqlstate};
 use outbox_pipeline::{Config, SourceKind};
-use outbox_table::Outbox;
 use tokio::time::{Duration, Instant};
 
 use super::server::Server;
@@ -23,16 +23,14 @@ const DRAINING_AFTER_MICROS: i64 = 1_000_000;
 struct Session {
     client: Client,
     opened: Instant,
-    system_id: Option<String>,
+    server: Option<outbox_table::Server>,
 }
 
 pub(crate) struct PostgresSampler<'a> {
     config: &'a Config,
-    /// Otherwise the table is not asked which rows wait.
-    pub marks_decide: bool,
     session: Option<Session>,
     /// Kept between sessions, since a lock on the table keeps it from being looked up.
-    outbox: Option<Outbox>,
+    outbox: Option<Opened>,
     table_fault: Option<Fault>,
     inserts: InsertLog,
     /// The oldest open transaction, and when it was first seen.
@@ -43,7 +41,6 @@ impl<'a> PostgresSampler<'a> {
     pub fn new(config: &'a Config) -> Self {
         Self {
             config,
-            marks_decide: true,
             session: None,
             outbox: None,
             table_fault: None,
@@ -67,23 +64,17 @@ impl<'a> PostgresSampler<'a> {
     }
 
     async fn open(&mut self) -> Result<Session> {
-        let Config {
-            table,
-            name,
-            routing,
-            ..
-        } = self.config;
         let client = self.config.postgres.client().await?;
-        let system_id = outbox_table::system_id(&client).await;
+        let server = outbox_table::Server::identify(&client).await.ok();
         client.batch_execute(&format!("BEGIN; {SETTINGS}")).await?;
-        match Outbox::inspect(&client, table, name.as_deref(), routing).await {
+        match Opened::open(&client, self.config.wanted()).await {
             Ok(outbox) => (self.outbox, self.table_fault) = (Some(outbox), None),
             Err(fault) if fault.has_code(sqlstate::LOCK_NOT_AVAILABLE) => {}
             Err(fault) => (self.outbox, self.table_fault) = (None, Some(fault)),
         }
         client.batch_execute("ROLLBACK").await?;
         Ok(Session {
-            system_id: system_id.ok().map(|id| id.to_string()),
+            server,
             opened: Instant::now(),
             client,
         })
@@ -107,7 +98,8 @@ impl<'a> PostgresSampler<'a> {
         let relay = relay();
         let slot = (self.config.source == SourceKind::Wal).then_some(self.config.slot.as_str());
         sample.now_micros = server.now_micros;
-        sample.system_id = session.system_id.clone();
+        sample.server = session.server;
+        sample.system_id = session.server.map(|server| server.system_id.to_string());
         sample.slot = slot.map(|name| server.slot(name));
         if let Some(slot) = &mut sample.slot {
             slot.split_lag(relay.as_ref());
@@ -128,8 +120,14 @@ impl<'a> PostgresSampler<'a> {
         server: &Server,
         relay: Option<&Relay>,
     ) -> Option<()> {
-        let outbox = self.outbox.as_ref()?;
+        let opened = self.outbox.as_ref()?;
+        let outbox = &opened.outbox;
         sample.name = Some(outbox.name.clone());
+        known(read_ledger(sample, client, opened).await);
+        let marks_decide = sample
+            .progress
+            .as_ref()
+            .is_some_and(|progress| progress.marks_decide);
         let (statistics, size) = tokio::join!(
             table::statistics(client, outbox),
             table::size(client, outbox)
@@ -151,7 +149,7 @@ impl<'a> PostgresSampler<'a> {
         // While a backlog drains, the index on waiting rows is mostly dead entries, and the relay knows best.
         let draining = relay.is_some_and(|relay| relay.ready)
             && unacked.is_some_and(|since| server.now_micros - since > DRAINING_AFTER_MICROS);
-        let rows = match waiting_sql.filter(|_| self.marks_decide && !draining) {
+        let rows = match waiting_sql.filter(|_| marks_decide && !draining) {
             Some(sql) => known(table::waiting(client, &sql).await),
             None => None,
         };
@@ -171,9 +169,9 @@ impl<'a> PostgresSampler<'a> {
     }
 
     fn waiting_sql(&self, size: Size, statistics: &Statistics) -> Option<String> {
-        let outbox = self.outbox.as_ref()?;
-        let terms = outbox_pipeline::live::terms(self.config, outbox).ok()?;
-        table::waiting_sql(outbox, terms.after_publish, size, statistics.has_letters)
+        let outbox = &self.outbox.as_ref()?.outbox;
+        let resolved = outbox_pipeline::live::resolve_config(self.config, outbox).ok()?;
+        table::waiting_sql(outbox, resolved.after_publish, size, statistics.has_letters)
     }
 
     fn watch_inserts(
@@ -212,4 +210,19 @@ impl<'a> PostgresSampler<'a> {
             .unwrap_or(first_seen.elapsed().as_secs_f64());
         (age >= LONG_TRANSACTION_SECONDS).then_some(oldest)
     }
+}
+
+async fn read_ledger(sample: &mut Database, client: &Client, opened: &Opened) -> Result<()> {
+    client.batch_execute(&format!("BEGIN; {SETTINGS}")).await?;
+    let read = async {
+        sample.progress = Some(opened.progress(client).await?);
+        sample.open_incidents = Some(match opened.recorded {
+            Some(_) => opened.ledger.open_incidents(client).await?,
+            None => Vec::new(),
+        });
+        Ok(())
+    };
+    let outcome = read.await;
+    client.batch_execute("ROLLBACK").await?;
+    outcome
 }

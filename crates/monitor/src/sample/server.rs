@@ -2,6 +2,7 @@
 
 use outbox_connect::Client;
 use outbox_fault::Result;
+use outbox_table::catalog::sessions::OLDEST_TRANSACTION_SQL;
 use outbox_table::micros;
 use serde::Deserialize;
 
@@ -19,10 +20,9 @@ pub(super) struct Server {
 }
 
 #[derive(Deserialize)]
+#[serde(transparent)]
 struct SlotRow {
-    #[serde(flatten)]
     slot: outbox_table::Slot,
-    restart: Option<u64>,
 }
 
 impl Server {
@@ -32,16 +32,10 @@ impl Server {
                CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END
                  - '0/0' AS current_lsn,
                nullif(pg_size_bytes(current_setting('max_slot_wal_keep_size')), -1) AS limit_bytes,
-               ARRAY(SELECT to_json(s) FROM (
-                 SELECT *, database = current_database() AS in_this_database, restart_lsn - '0/0' AS restart
-                 FROM pg_replication_slots ORDER BY restart_lsn) s) AS slots,
-               (SELECT to_json(t) FROM (
-                 SELECT backend_xid AS xid, pid, usename AS user, datname AS database, application_name AS name,
-                        extract(epoch FROM now() - xact_start) AS age_seconds
-                 FROM pg_stat_activity WHERE backend_xid IS NOT NULL
-                 UNION ALL SELECT transaction, NULL, owner, database, gid, extract(epoch FROM now() - prepared)
-                 FROM pg_prepared_xacts) t ORDER BY age(xid) DESC LIMIT 1) AS oldest_transaction",
-            micros("now()")
+               ARRAY(SELECT to_json(s) FROM ({}) s) AS slots,
+               (SELECT to_json(t) FROM ({OLDEST_TRANSACTION_SQL}) t) AS oldest_transaction",
+            micros("now()"),
+            outbox_table::Slot::ALL_SQL
         );
         super::row(client, &sql).await
     }
@@ -53,7 +47,7 @@ impl Server {
             state,
             confirmed_lsn,
             lag_bytes: confirmed_lsn.map(|lsn| self.current_lsn.saturating_sub(lsn)),
-            retained_bytes: confirmed_lsn.and(row).and_then(|row| self.retained_by(row)),
+            retained_bytes: confirmed_lsn.and(row).and_then(SlotRow::retained_bytes),
             retained_limit_bytes: self.limit_bytes,
             ..Slot::default()
         }
@@ -68,7 +62,7 @@ impl Server {
     pub fn slots_beside(&self, ours: Option<&str>) -> Vec<OtherSlot> {
         let other = |row: &SlotRow| {
             Some(OtherSlot {
-                retained_bytes: self.retained_by(row)?,
+                retained_bytes: row.retained_bytes()?,
                 name: row.slot.slot_name.clone(),
                 database: row.slot.database.clone(),
                 active: row.slot.active_pid.is_some(),
@@ -78,13 +72,13 @@ impl Server {
         let others = others.filter(|slot| Some(slot.name.as_str()) != ours);
         others.take(OTHER_SLOTS_SHOWN).collect()
     }
-
-    fn retained_by(&self, row: &SlotRow) -> Option<u64> {
-        Some(self.current_lsn.saturating_sub(row.restart?))
-    }
 }
 
 impl SlotRow {
+    fn retained_bytes(&self) -> Option<u64> {
+        Some(self.slot.retained_bytes?.max(0) as u64)
+    }
+
     fn state(&self) -> (SlotState, Option<u64>) {
         let in_use = self.slot.active_pid.is_some();
         match self.slot.state() {

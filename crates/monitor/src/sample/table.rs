@@ -2,7 +2,8 @@
 
 use outbox_connect::Client;
 use outbox_fault::Result;
-use outbox_table::{AfterPublish, DeadLetters, Outbox, micros, tree};
+use outbox_table::catalog::statistics;
+use outbox_table::{AfterPublish, DeadLetters, Outbox, micros};
 use serde::Deserialize;
 use tokio_postgres::types::Type;
 
@@ -31,27 +32,11 @@ pub(super) struct Size {
 
 /// Takes no lock.
 pub(super) async fn statistics(client: &Client, outbox: &Outbox) -> Result<Statistics> {
-    let letters = outbox_table::literal(&DeadLetters(outbox).table().to_string());
-    // A crash resets the live count, and the planner's is -1 until the table is analysed.
-    let sql = format!(
-        "SELECT sum(pg_stat_get_tuples_inserted(oid)) AS inserted,
-                sum(pg_stat_get_mod_since_analyze(oid)) AS changed,
-                sum(coalesce(nullif(pg_stat_get_live_tuples(oid), 0), nullif(reltuples, -1)::bigint))
-                  FILTER (WHERE relkind = 'r') AS estimated_rows,
-                to_regclass({letters}) IS NOT NULL AS has_letters
-         FROM pg_class WHERE oid = ANY (ARRAY({}))",
-        tree(outbox.oid)
-    );
-    row(client, &sql).await
+    row(client, &statistics::activity_sql(outbox)).await
 }
 
 pub(super) async fn size(client: &Client, outbox: &Outbox) -> Result<Size> {
-    let sql = format!(
-        "SELECT sum(pg_total_relation_size(oid)) AS total_bytes, sum(pg_relation_size(oid)) AS heap_bytes
-         FROM ({}) parts",
-        tree(outbox.oid)
-    );
-    row(client, &sql).await
+    row(client, &statistics::size_sql(outbox)).await
 }
 
 /// The query for the waiting rows. `None` if the table does not show them, or only to a long scan.

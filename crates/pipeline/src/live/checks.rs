@@ -1,14 +1,15 @@
 //! What must hold before the relay touches anything.
 
+use outbox_fault::words::shell_word;
 use outbox_fault::{Fault, Result};
 use outbox_table::{AfterPublish, MarkColumn, Outbox};
 use tokio_postgres::Client;
 
-use crate::rules::Terms;
+use crate::rules::ResolvedConfig;
 use crate::{Config, SourceKind};
 
 /// Resolves the settings against the table.
-pub fn terms(config: &Config, outbox: &Outbox) -> Result<Terms> {
+pub fn resolve_config(config: &Config, outbox: &Outbox) -> Result<ResolvedConfig> {
     let after_publish = config.after_publish.unwrap_or(match outbox.mark {
         None if config.source == SourceKind::Wal => AfterPublish::Keep,
         _ => AfterPublish::Mark,
@@ -48,8 +49,7 @@ pub fn terms(config: &Config, outbox: &Outbox) -> Result<Terms> {
             return conflict(problem, "Use --after-publish mark, or drop --retain.");
         }
     }
-    Ok(Terms {
-        stream: config.stream.clone(),
+    Ok(ResolvedConfig {
         source: config.source,
         existing: config.existing,
         after_publish,
@@ -58,22 +58,12 @@ pub fn terms(config: &Config, outbox: &Outbox) -> Result<Terms> {
     })
 }
 
-pub async fn check_server(client: &Client, source: SourceKind) -> Result<()> {
-    let query = "SELECT current_setting('server_version_num')::int / 10000, pg_is_in_recovery(), \
-                 current_setting('wal_level')";
-    let row = client.query_one(query, &[]).await?;
-    match (row.get::<_, i32>(0), row.get(1), row.get::<_, &str>(2)) {
-        (version @ ..14, ..) => Err(Fault::OldPostgres(version as u32)),
-        (_, true, _) => Err(Fault::NotPrimary),
-        (.., level) if source == SourceKind::Wal && level != "logical" => {
-            Err(Fault::WalLevel(level.into()))
-        }
-        _ => Ok(()),
-    }
-}
-
-pub async fn check_privileges(client: &Client, outbox: &Outbox, terms: &Terms) -> Result<()> {
-    for (action, privilege, column) in needed_privileges(outbox, terms) {
+pub async fn check_privileges(
+    client: &Client,
+    outbox: &Outbox,
+    resolved: &ResolvedConfig,
+) -> Result<()> {
+    for (action, privilege, column) in needed_privileges(outbox, resolved) {
         outbox
             .require_privilege(client, action, privilege, column)
             .await?;
@@ -84,15 +74,15 @@ pub async fn check_privileges(client: &Client, outbox: &Outbox, terms: &Terms) -
 /// The arguments for [`Outbox::require_privilege`].
 pub fn needed_privileges(
     outbox: &Outbox,
-    terms: &Terms,
+    resolved: &ResolvedConfig,
 ) -> Vec<(&'static str, &'static str, Option<usize>)> {
     let mut needed = vec![("read", "SELECT", None)];
-    if terms.after_publish == AfterPublish::Delete || terms.retain.is_some() {
+    if resolved.deletes_rows() {
         needed.push(("delete from", "DELETE", None));
     }
     // Passing over locked rows takes UPDATE on some column, also when deleting.
     let mark = outbox.roles().published_at;
-    match terms.after_publish {
+    match resolved.after_publish {
         AfterPublish::Keep => {}
         AfterPublish::Mark => needed.push(("mark rows of", "UPDATE", mark)),
         AfterPublish::Delete => needed.push(("lock rows of", "UPDATE", mark)),
@@ -101,15 +91,15 @@ pub fn needed_privileges(
 }
 
 /// What is slow for want of an index, and the SQL that creates it.
-pub fn missing_indexes(outbox: &Outbox, terms: &Terms) -> Vec<(&'static str, String)> {
+pub fn missing_indexes(outbox: &Outbox, resolved: &ResolvedConfig) -> Vec<(&'static str, String)> {
     let (table, id) = (&outbox.table, outbox.id_column());
     let mut missing = Vec::new();
-    if terms.after_publish != AfterPublish::Keep && !outbox.id_is_indexed {
+    if resolved.after_publish != AfterPublish::Keep && !outbox.id_is_indexed {
         let sql = format!("CREATE INDEX ON {table} ({id});");
         missing.push(("handing rows off scans the table for each batch", sql));
     }
     let scans = |mark: &&MarkColumn| mark.waiting_index.is_none() && !mark.moves_rows;
-    if let (SourceKind::Poll, Some(mark)) = (terms.source, outbox.mark.as_ref().filter(scans)) {
+    if let (SourceKind::Poll, Some(mark)) = (resolved.source, outbox.mark.as_ref().filter(scans)) {
         let order = outbox
             .roles()
             .order
@@ -119,4 +109,25 @@ pub fn missing_indexes(outbox: &Outbox, terms: &Terms) -> Vec<(&'static str, Str
         missing.push(("each poll scans the table", sql));
     }
     missing
+}
+
+/// Columns that were added after the first run, and what gives each the role that its name suggests.
+pub fn unused_columns(outbox: &Outbox) -> Vec<(String, String)> {
+    let unused = outbox
+        .router
+        .column_names()
+        .unused(&outbox.shape)
+        .into_iter();
+    let explain = |(flag, column): (&str, &str)| {
+        (
+            format!(
+                "column {column:?} is not used, since the table did not have it at the first run"
+            ),
+            format!(
+                "To use it, start the relay once with {flag} {}.",
+                shell_word(column)
+            ),
+        )
+    };
+    unused.map(explain).collect()
 }

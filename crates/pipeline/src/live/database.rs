@@ -1,29 +1,28 @@
-//! Postgres, through two connections: one for the source and the lock, and one for everything else.
+//! Postgres, through three connections: one for the source and the lock, one for saves, and one for the rest.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::time::Duration;
 
+use outbox_checkpoint::{Definition, Ledger, Opened};
 use outbox_connect::{Client, Mode};
-use outbox_event::{Lsn, Position};
+use outbox_event::{Lsn, Position, Row};
 use outbox_fault::{Fault, Result, sqlstate};
-use outbox_replication::{System, Walsender, Wire};
+use outbox_replication::{Chunk, Walsender, Wire};
 use outbox_table::{
-    Census, DeadLetters, HandedOff, Mark, Observation, Outbox, Publication, Selection, SlotState,
-    Swept,
+    Census, DeadLetters, IdSequence, Observation, Outbox, Publication, Selection, Server,
+    SlotState, check_server,
 };
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell, watch};
 use tokio_postgres::Statement;
 
-use super::{check_privileges, check_server, open_outbox, terms};
-use crate::rules::{Database, Facts, Feed, Terms};
-use crate::{Config, SourceKind};
+use super::{check_privileges, open_outbox, resolve_config};
+use crate::rules::{Database, Facts, ResolvedConfig, Rows};
+use crate::{Activity, Config, SourceKind};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// For the short statements that run all the time. Their silence is how a dead link shows.
 pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(25);
-/// Few enough to be marked well within that limit, also where the table has slow triggers.
-const MARKS_PER_STATEMENT: usize = 4096;
 /// The walsender's sends coalesce only when the receive window closes, and a small buffer lets it. Over a
 /// link with real delay the same buffer would cap the rate.
 const LOCAL_RECEIVE_BUFFER_BYTES: usize = 128 * 1024;
@@ -32,10 +31,19 @@ pub struct Live<'a> {
     pub config: &'a Config,
     pub client: Client,
     pub outbox: Outbox,
-    pub terms: Terms,
+    pub resolved: ResolvedConfig,
+    /// The user has asked for the ledger to be created, whatever publication takes it.
+    pub may_create_ledger: bool,
+    pub(super) ledger: RefCell<Ledger>,
+    /// The outbox as it was recorded when its columns were looked up, and as this relay would record it.
+    pub(super) recorded: Option<Definition>,
+    pub(super) definition: Definition,
     pub(super) wire: Mutex<Wire>,
+    /// Opened by the first save, so that a standby does without.
+    pub(super) saver: OnceCell<Client>,
     pub(super) has_dead_letter_table: Cell<bool>,
-    pub(super) swept: Cell<Swept>,
+    /// The source has been read from.
+    pub(super) has_started: Cell<bool>,
     observation: Statement,
 }
 
@@ -49,11 +57,18 @@ pub(super) async fn promptly<T>(work: impl Future<Output = Result<T>>) -> Result
 impl<'a> Live<'a> {
     pub async fn connect(config: &'a Config) -> Result<Self> {
         promptly(async {
-            let (client, outbox) = open_outbox(config).await?;
-            check_server(&client, config.source).await?;
+            let (client, opened) = open_outbox(config).await?;
+            let Opened {
+                outbox,
+                ledger,
+                recorded,
+                mut definition,
+            } = opened;
+            check_server(&client, config.source == SourceKind::Wal).await?;
             let wire = open_source(config, &outbox.role).await?;
-            let terms = terms(config, &outbox)?;
-            check_privileges(&client, &outbox, &terms).await?;
+            let resolved = resolve_config(config, &outbox)?;
+            check_privileges(&client, &outbox, &resolved).await?;
+            definition.changes_rows = !resolved.keeps_rows();
             let (outbox_ref, name) = (&outbox, config.publication.as_str());
             let publication = Publication {
                 outbox: outbox_ref,
@@ -62,12 +77,17 @@ impl<'a> Live<'a> {
             Ok(Self {
                 observation: publication.prepare_observation(&client).await?,
                 has_dead_letter_table: Cell::new(DeadLetters(&outbox).exist(&client).await?),
-                swept: Cell::default(),
+                may_create_ledger: false,
+                has_started: Cell::new(false),
+                ledger: RefCell::new(ledger),
+                saver: OnceCell::new(),
                 wire: Mutex::new(wire),
                 config,
                 client,
                 outbox,
-                terms,
+                resolved,
+                recorded,
+                definition,
             })
         })
         .await
@@ -78,18 +98,6 @@ impl<'a> Live<'a> {
             outbox: &self.outbox,
             name: &self.config.publication,
         }
-    }
-
-    /// What an ordinary session can learn of the cluster.
-    async fn identify_by_sql(&self) -> Result<System> {
-        let query =
-            "SELECT ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint";
-        let timeline: i64 = self.client.query_one(query, &[]).await?.get(0);
-        Ok(System {
-            id: outbox_table::system_id(&self.client).await?,
-            timeline: timeline as u32,
-            ..System::default()
-        })
     }
 }
 
@@ -122,43 +130,35 @@ pub async fn open_source(config: &Config, role: &str) -> Result<Wire> {
 impl Database for Live<'_> {
     async fn facts(&self) -> Result<Facts> {
         promptly(async {
-            let signed = self.publication().is_signed(&self.client).await?;
-            let (system, slot) = match self.config.source {
-                SourceKind::Poll => (self.identify_by_sql().await?, SlotState::Missing),
-                SourceKind::Wal => {
-                    let system = Walsender(&mut *self.wire.lock().await).identify().await?;
-                    (system, self.slot_state().await?)
-                }
-            };
-            let started = self
-                .client
-                .query_one("SELECT pg_postmaster_start_time()", &[]);
-            Ok(Facts {
-                system,
+            let server = Server::identify(&self.client).await.map_err(|fault| {
+                let grant = format!(
+                    "GRANT EXECUTE ON FUNCTION pg_control_system() TO {};",
+                    self.outbox.role
+                );
+                fault.needing("identify the cluster", grant)
+            })?;
+            let mut facts = Facts {
+                server,
+                address: self.config.postgres.address(),
                 observed: self.observe().await?,
-                table_oid: self.outbox.oid,
-                slot,
-                signed: signed == Some(true),
-                mark_resolution_micros: self
-                    .outbox
-                    .mark
-                    .as_ref()
-                    .map(|mark| mark.resolution_micros),
-                integer_ids: self.outbox.is_integer(self.outbox.roles().id),
-                started: started.await?.get(0),
-            })
+                definition: self.definition.clone(),
+                signed: self.publication().is_signed(&self.client).await? == Some(true),
+                has_mark_column: self.outbox.mark.is_some(),
+                has_uuid_column: self.outbox.has_uuid_ids(),
+                ..Facts::default()
+            };
+            if !self.resolved.polls() {
+                let system = Walsender(&mut *self.wire.lock().await).identify().await?;
+                (facts.timeline, facts.wal_end) = (Some(system.timeline), system.wal_end);
+                facts.slot = self.slot_state().await?;
+            }
+            Ok(facts)
         })
         .await
     }
 
     async fn observe(&self) -> Result<Observation> {
-        let observation = Observation::take(&self.client, &self.observation, self.swept.get());
-        let observed = promptly(observation).await?;
-        // The name may mean another table by now. The next session looks it up again.
-        match observed.is_of(&self.outbox) {
-            true => Ok(observed),
-            false => Err(Fault::SourceMoved),
-        }
+        promptly(Observation::take(&self.client, &self.observation)).await
     }
 
     async fn has_rows(&self) -> Result<bool> {
@@ -169,8 +169,23 @@ impl Database for Live<'_> {
         self.outbox.census(&self.client).await
     }
 
-    async fn newest_mark(&self) -> Result<Option<i64>> {
-        self.outbox.newest_mark(&self.client).await
+    async fn find_rows(&self, ids: &[String]) -> Result<Vec<(String, bool)>> {
+        self.outbox.find_rows(&self.client, ids).await
+    }
+
+    async fn id_sequence(&self) -> Result<Option<IdSequence>> {
+        promptly(self.outbox.id_sequence(&self.client)).await
+    }
+
+    fn renumber_sql(
+        &self,
+        sequence: &str,
+        highest: i64,
+        first: Option<i64>,
+        only_unmarked: bool,
+    ) -> String {
+        self.outbox
+            .renumber_sql(sequence, highest, first, only_unmarked)
     }
 
     async fn ensure_publication(&self, create: bool) -> Result<()> {
@@ -187,17 +202,48 @@ impl Database for Live<'_> {
         promptly(publication.check(&self.client)).await
     }
 
-    async fn ensure_slot(&self, replace: bool) -> Result<Lsn> {
-        self.prepare_slot(replace).await
+    async fn create_slot(&self) -> Result<Lsn> {
+        self.replace_slot().await
+    }
+
+    async fn await_visibility(&self) -> Result<()> {
+        self.await_writers().await
     }
 
     async fn read_table(
         &self,
         selection: Selection,
         wal_from: Option<Position>,
-        feed: &Feed<'_>,
+        activity: &Activity,
+        take: impl AsyncFnMut(Vec<Row>) -> Result<()>,
     ) -> Result<u64> {
-        self.feed_snapshot(selection, wal_from, feed).await
+        self.has_started.set(true);
+        self.read_snapshot(selection, wal_from, activity, take)
+            .await
+    }
+
+    async fn read_rows(
+        &self,
+        rows: Rows<'_>,
+        mut take: impl AsyncFnMut(Vec<Row>) -> Result<()>,
+    ) -> Result<()> {
+        let query = match rows {
+            Rows::WithIds(ids) => self.outbox.select_by_id_sql(ids),
+            Rows::Selected(selection) => self.outbox.select_sql(&Selection {
+                except_dead_letters: self.has_dead_letter_table.get(),
+                ..selection.clone()
+            }),
+        };
+        let mut wire = self.wire.lock().await;
+        let mut rows = wire.rows(&query).await?;
+        while let Some(chunk) = rows.next_chunk().await? {
+            take(chunk).await?;
+        }
+        Ok(())
+    }
+
+    async fn peek_slot(&self, until: Lsn, take: impl AsyncFnMut(Row) -> Result<()>) -> Result<()> {
+        self.peek(&self.client, Some(until), take).await
     }
 
     async fn await_rows(&self) -> Result<()> {
@@ -208,36 +254,25 @@ impl Database for Live<'_> {
             .await
     }
 
-    async fn follow_wal(&self, from: Position, feed: &Feed<'_>) -> Result<Infallible> {
-        self.stream_slot(from, feed).await
+    async fn follow_wal(
+        &self,
+        from: Position,
+        confirmed: watch::Receiver<Lsn>,
+        take: impl AsyncFnMut(Chunk) -> Result<()>,
+    ) -> Result<Infallible> {
+        self.has_started.set(true);
+        self.stream_slot(from, confirmed, take).await
     }
 
     async fn await_confirmed(&self, lsn: Lsn) -> Result<()> {
         self.watch_slot_reach(lsn).await
     }
 
-    async fn hand_off(&self, marks: Vec<Mark>, after_micros: i64) -> Result<HandedOff> {
-        let (client, outbox, mode) = (&self.client, &self.outbox, self.terms.after_publish);
-        // Without an index each statement scans the table.
-        let size = if outbox.id_is_indexed {
-            MARKS_PER_STATEMENT
-        } else {
-            usize::MAX
-        };
-        let (mut all, mut after) = (HandedOff::default(), after_micros);
-        for piece in marks.chunks(size) {
-            let done = promptly(outbox.hand_off(client, mode, piece, after)).await?;
-            if done.vanished && self.config.source == SourceKind::Poll {
-                promptly(outbox.require_handed_off(client, piece, &done.deferred)).await?;
-            }
-            after += piece.len() as i64;
-            all.deferred.extend(done.deferred);
-            all.vanished |= done.vanished;
-        }
-        Ok(all)
-    }
-
     async fn mark_all(&self, at_micros: i64) -> Result<()> {
         self.outbox.mark_all(&self.client, at_micros).await
+    }
+
+    async fn unmark(&self, between: (i64, i64)) -> Result<()> {
+        self.outbox.unmark(&self.client, between).await
     }
 }

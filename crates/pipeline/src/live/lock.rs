@@ -8,17 +8,18 @@ use std::time::{Duration, Instant};
 
 use outbox_event::Digest;
 use outbox_fault::{Fault, Result};
+use outbox_table::catalog::settings;
 use outbox_table::{NOTIFY_CHANNEL, Slot, TableName};
 
 use super::database::promptly;
-use super::{Live, NOTICE_DEPARTURE, missing_indexes};
+use super::{Live, NOTICE_DEPARTURE, missing_indexes, unused_columns};
 use crate::{Activity, SourceKind, State};
 
 const STANDBY_INTERVAL: Duration = Duration::from_millis(250);
 /// A walsender that is ending may give up the lock a moment before the slot.
 const SLOT_RELEASED_WITHIN: Duration = Duration::from_secs(1);
 /// Postgres takes the lock from a holder that is frozen or cut off for this long.
-const ABANDONED_AFTER_MILLIS: u32 = 20_000;
+const ABANDONED_AFTER_MILLIS: i64 = 20_000;
 
 /// The advisory lock of an outbox, whose `table` has its schema.
 pub fn lock_key(table: &TableName, slot: &str) -> i64 {
@@ -34,15 +35,20 @@ impl Live<'_> {
         }
         static WARNED: Once = Once::new();
         WARNED.call_once(|| {
-            for (problem, sql) in missing_indexes(&self.outbox, &self.terms) {
+            for (problem, sql) in missing_indexes(&self.outbox, &self.resolved) {
                 tracing::warn!("{problem}. Run `{sql}`");
+            }
+            for (problem, remedy) in unused_columns(&self.outbox) {
+                tracing::warn!("{problem}. {remedy}");
             }
         });
         let limits = match self.config.source {
-            SourceKind::Wal => format!(
-                "SELECT set_config(name, '{ABANDONED_AFTER_MILLIS}', false) FROM pg_settings \
-                 WHERE name = 'wal_sender_timeout' AND setting::int NOT BETWEEN 1 AND {ABANDONED_AFTER_MILLIS}"
-            ),
+            SourceKind::Wal => {
+                match promptly(settings::number(&self.client, "wal_sender_timeout")).await? {
+                    1..=ABANDONED_AFTER_MILLIS => String::new(),
+                    _ => format!("SET wal_sender_timeout = {ABANDONED_AFTER_MILLIS}"),
+                }
+            }
             SourceKind::Poll => {
                 self.mention_leftover_slot().await?;
                 format!(

@@ -3,6 +3,7 @@
 mod checks;
 mod cleaner;
 mod database;
+mod ledger;
 mod lock;
 mod parking;
 mod slot;
@@ -11,13 +12,15 @@ mod table_read;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use outbox_checkpoint::Bucket;
+use outbox_checkpoint::{Bucket, Opened};
 use outbox_connect::Client;
 use outbox_fault::{Fault, Result, sqlstate};
 use outbox_publisher::{Api, JetStream};
 use outbox_table::Outbox;
 
-pub use checks::{check_privileges, check_server, missing_indexes, needed_privileges, terms};
+pub use checks::{
+    check_privileges, missing_indexes, needed_privileges, resolve_config, unused_columns,
+};
 pub use database::{Live, open_source};
 pub use lock::lock_key;
 
@@ -32,16 +35,20 @@ const SHUTDOWN_PROBE_INTERVAL: Duration = Duration::from_secs(4);
 const NOTICE_DEPARTURE: &str = "SET client_connection_check_interval = '2s'";
 
 /// Opens an ordinary session, and looks the outbox up.
-pub async fn open_outbox(config: &Config) -> Result<(Client, Outbox)> {
+pub async fn open_outbox(config: &Config) -> Result<(Client, Opened)> {
+    let client = open_client(config).await?;
+    let opened = Opened::open(&client, config.wanted()).await?;
+    Ok((client, opened))
+}
+
+/// What the relay writes must survive a crash, and must never wait for a standby.
+async fn open_client(config: &Config) -> Result<Client> {
     let client = config.postgres.client().await?;
-    // A mark must survive a crash once the record counts on it.
-    let settings = "SET jit = off; SELECT set_config('synchronous_commit', 'local', false) \
-                    WHERE current_setting('synchronous_commit') = 'off'";
-    client.batch_execute(settings).await?;
+    client
+        .batch_execute("SET jit = off; SET synchronous_commit = local")
+        .await?;
     client.batch_execute(NOTICE_DEPARTURE).await.ok();
-    let name = config.name.as_deref();
-    let outbox = Outbox::inspect(&client, &config.table, name, &config.routing).await?;
-    Ok((client, outbox))
+    Ok(client)
 }
 
 /// Connections to both servers, which have passed the checks that need no lock.
@@ -82,7 +89,7 @@ impl<'a> Servers<'a> {
             stream: &self.stream,
             store: &self.bucket,
             router: &self.database.outbox.router,
-            terms: &self.database.terms,
+            config: &self.database.resolved,
             memory,
             activity,
         }

@@ -6,7 +6,7 @@ use outbox_connect::Mode;
 use outbox_event::{Digest, Row};
 use outbox_fault::{Fault, Policy, Result};
 use outbox_replication::Wire;
-use outbox_table::{DeadLetters, Due, Letter, Order, Settlement, literal};
+use outbox_table::{DeadLetters, Due, Letter, Order, literal};
 
 use super::Live;
 use super::database::promptly;
@@ -145,10 +145,6 @@ impl Parking for Live<'_> {
             !postponed.contains(&letter.key)
         });
         Ok(due)
-    }
-
-    async fn settle(&self, settlement: &Settlement) -> Result<()> {
-        promptly(self.dead_letters().settle(&self.client, settlement)).await
     }
 
     async fn reject(&self, place: i64, reason: &str) -> Result<()> {

@@ -8,12 +8,12 @@ use outbox_event::{Lsn, Position};
 use outbox_fault::{Fault, Result};
 use outbox_replication::{Chunk, WalReader, Walsender};
 use outbox_table::{Slot, SlotState};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Live;
 use super::database::{SILENCE_LIMIT, promptly};
 use crate::SourceKind;
-use crate::rules::Feed;
 
 const SHORT_PAUSE: Duration = Duration::from_millis(10);
 /// Without a synchronous standby, a commit that is in the WAL is visible well within this.
@@ -27,38 +27,26 @@ impl Live<'_> {
         slot.map_or(Ok(SlotState::Missing), |slot| slot.state())
     }
 
-    pub(super) async fn prepare_slot(&self, replace: bool) -> Result<Lsn> {
+    pub(super) async fn replace_slot(&self) -> Result<Lsn> {
         let (name, mut wire) = (&self.config.slot, self.wire.lock().await);
-        let position = match self.slot_state().await? {
-            SlotState::At(position) if !replace => position,
-            state => {
-                let mut walsender = Walsender(&mut wire);
-                if state != SlotState::Missing {
-                    walsender.drop_slot(name).await?;
-                }
-                let position = tokio::select! {
-                    created = walsender.create_slot(name, self.outbox.server_version) => created?,
-                    Err(fault) = self.report_open_transactions() => return Err(fault),
-                };
-                tracing::info!("created replication slot {name}");
-                position
-            }
+        let mut walsender = Walsender(&mut wire);
+        if self.slot_state().await? != SlotState::Missing {
+            walsender.drop_slot(name).await?;
+        }
+        let position = tokio::select! {
+            created = walsender.create_slot(name, self.outbox.server_version) => created?,
+            Err(fault) = self.report_open_transactions() => return Err(fault),
         };
-        self.await_visibility().await?;
+        tracing::info!("created replication slot {name}");
         Ok(position)
     }
 
     async fn report_open_transactions(&self) -> Result<Infallible> {
-        let query = "SELECT coalesce('process ' || a.pid || ' (' || usename || ', ' || application_name || ')', \
-                     'a prepared transaction') \
-                     FROM pg_replication_slots s, unnest(pg_blocking_pids(s.active_pid)) blocker \
-                     LEFT JOIN pg_stat_activity a ON a.pid = blocker WHERE slot_name::text = $1";
         let mut reported = String::new();
         loop {
             sleep(REPORT_WAIT_EVERY).await;
-            let rows =
-                promptly(async { Ok(self.client.query(query, &[&self.config.slot]).await?) });
-            if let Some(blocker) = rows.await?.first().map(|row| row.get(0))
+            if let Some(blocker) =
+                promptly(Slot::creation_waits_for(&self.client, &self.config.slot)).await?
                 && blocker != reported
             {
                 tracing::warn!("creating the slot waits for an open transaction to end: {blocker}");
@@ -67,9 +55,8 @@ impl Live<'_> {
         }
     }
 
-    /// A commit before the slot's position whose rows were not yet visible would be in neither the table
-    /// read nor the WAL. Such a transaction still holds its lock on the table.
-    async fn await_visibility(&self) -> Result<()> {
+    /// A transaction whose commit is in the WAL and not yet visible still holds its lock on the table.
+    pub(super) async fn await_writers(&self) -> Result<()> {
         let query = "SELECT current_setting('synchronous_standby_names') <> ''";
         let waits_for_standby: bool = self.client.query_one(query, &[]).await?.get(0);
         let (started, mut reported) = (Instant::now(), false);
@@ -92,34 +79,37 @@ impl Live<'_> {
         Ok(())
     }
 
-    pub(super) async fn stream_slot(&self, from: Position, feed: &Feed<'_>) -> Result<Infallible> {
+    pub(super) async fn stream_slot(
+        &self,
+        from: Position,
+        confirmed: watch::Receiver<Lsn>,
+        mut take: impl AsyncFnMut(Chunk) -> Result<()>,
+    ) -> Result<Infallible> {
         let (config, mut wire) = (self.config, self.wire.lock().await);
         let start = Walsender(&mut wire).start(&config.slot, &config.publication, self.outbox.oid);
         let (mut reader, feedback) = promptly(start).await?;
         if let Some(prefix) = &config.message_prefix {
             reader.decoder.accept_messages(prefix, &self.outbox.shape);
         }
-        // Only now is the slot ours, and it may have been moved since it was assessed.
+        // Only now is the slot ours, and it may have been moved since the plan was made.
         if !matches!(self.slot_state().await?, SlotState::At(slot) if slot <= from.lsn) {
             return Err(Fault::SourceMoved);
         }
         let read = async {
             loop {
-                feed.wal(self.next_chunk(&mut reader).await?).await?;
+                take(self.next_chunk(&mut reader).await?).await?;
             }
         };
         tokio::select! {
             biased;
             outcome = read => outcome,
-            outcome = feedback.run(feed.confirmed()) => outcome,
+            outcome = feedback.run(confirmed) => outcome,
         }
     }
 
     /// Silence is a dead link, unless the walsender is at work. Some versions answer nothing for as long as
     /// they replay the rewrite of a large table, and reconnecting would only start that again.
     async fn next_chunk(&self, reader: &mut WalReader<'_>) -> Result<Chunk> {
-        let busy = "SELECT FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid \
-                    WHERE slot_name::text = $1 AND coalesce(wait_event_type, '') NOT IN ('Client', 'Activity')";
         let arrivals = reader.arrivals();
         let mut chunk = pin!(reader.next_chunk());
         loop {
@@ -127,13 +117,7 @@ impl Live<'_> {
             if let Ok(chunk) = timeout(SILENCE_LIMIT, &mut chunk).await {
                 return chunk;
             }
-            let is_busy = async {
-                Ok(self
-                    .client
-                    .query_opt(busy, &[&self.config.slot])
-                    .await?
-                    .is_some())
-            };
+            let is_busy = Slot::is_decoding(&self.client, &self.config.slot);
             if arrivals() == before && !promptly(is_busy).await? {
                 return Err(Fault::PostgresAway("the replication link is silent".into()));
             }
@@ -149,7 +133,7 @@ impl Live<'_> {
             }
             Ok(())
         };
-        // The record is what counts. A slot that is behind it only keeps some WAL for longer.
+        // The ledger is what counts. A slot that is behind it only keeps some WAL for longer.
         timeout(CONFIRMED_WITHIN, reached).await.unwrap_or(Ok(()))
     }
 }

@@ -1,19 +1,18 @@
-//! Reads one snapshot of the table into the feed.
+//! Reads one snapshot of the table.
 
 use std::pin::pin;
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use outbox_event::Position;
+use outbox_connect::Client;
+use outbox_event::{Lsn, Position, Row};
 use outbox_fault::words::counted;
 use outbox_fault::{Fault, Result, sqlstate};
 use outbox_replication::{Change, Decoder, Wire};
-use outbox_table::{
-    AfterPublish, DeadLetters, IN_WAL_TABLE, Pass, Selection, array_literal, identifier,
-};
+use outbox_table::catalog::rights;
+use outbox_table::{DeadLetters, IN_WAL_TABLE, Pass, Selection, array_literal, identifier};
 
 use super::Live;
-use crate::rules::Feed;
 use crate::{Activity, SourceKind};
 
 const IDS_PER_INSERT: usize = 10_000;
@@ -26,7 +25,7 @@ const PEEK: &str = "SELECT CASE WHEN length(data) <= $3 THEN data \
         FROM walk, LATERAL (SELECT CASE WHEN get_byte(data, next - 1) <> 116 THEN 1 \
             ELSE 5 + ('x' || encode(substring(data FROM next + 1 FOR 4), 'hex'))::bit(32)::int END AS size) value \
         WHERE next <= length(data)) SELECT kept FROM walk ORDER BY next DESC LIMIT 1) END \
-    FROM pg_logical_slot_peek_binary_changes($1::text::name, NULL, NULL, \
+    FROM pg_logical_slot_peek_binary_changes($1::text::name, $4::text::pg_lsn, NULL, \
         'proto_version', '1', 'messages', 'true', 'publication_names', $2)";
 
 /// Shows a read in the gauges until it ends, in whatever way.
@@ -52,11 +51,12 @@ impl Drop for Reading<'_> {
 }
 
 impl Live<'_> {
-    pub(super) async fn feed_snapshot(
+    pub(super) async fn read_snapshot(
         &self,
         mut selection: Selection,
         wal_from: Option<Position>,
-        feed: &Feed<'_>,
+        activity: &Activity,
+        take: impl AsyncFnMut(Vec<Row>) -> Result<()>,
     ) -> Result<u64> {
         let mut wire = self.wire.lock().await;
         selection.except_dead_letters = self.has_dead_letter_table.get();
@@ -64,22 +64,24 @@ impl Live<'_> {
             self.review_hidden_rows(&mut wire).await?;
         }
         if let Some(from) = wal_from {
-            self.begin_snapshot_beside_slot(&mut wire, from, feed)
-                .await?;
+            self.begin_snapshot_beside_slot(&mut wire, from).await?;
             selection.except_in_wal = true;
         }
-        let rows = self.feed_rows(&mut wire, &selection, feed).await?;
+        let rows = self
+            .read_selected(&mut wire, &selection, activity, take)
+            .await?;
         if wal_from.is_some() {
             wire.first("ROLLBACK").await?;
         }
         Ok(rows)
     }
 
-    async fn feed_rows(
+    async fn read_selected(
         &self,
         wire: &mut Wire,
         selection: &Selection,
-        feed: &Feed<'_>,
+        activity: &Activity,
+        mut take: impl AsyncFnMut(Vec<Row>) -> Result<()>,
     ) -> Result<u64> {
         let plan = selection.pass.settings_sql();
         let mut reading = None;
@@ -87,14 +89,14 @@ impl Live<'_> {
             let count = format!("{plan} {}", self.outbox.count_sql(selection));
             let count = wire.first(&count).await?;
             let total = count.iter().flatten().find_map(|count| count.parse().ok());
-            reading = (total.filter(|&total| total > 0))
-                .map(|total| Reading::begin(feed.activity, total));
+            reading =
+                (total.filter(|&total| total > 0)).map(|total| Reading::begin(activity, total));
         }
         let select = format!("{plan} {}", self.outbox.select_sql(selection));
         let (mut rows, mut count) = (wire.rows(&select).await?, 0);
         while let Some(chunk) = rows.next_chunk().await? {
             count += chunk.len() as u64;
-            feed.rows(chunk).await?;
+            take(chunk).await?;
             if let Some(Reading(activity)) = &reading {
                 activity.table_rows_read.set(Some(count));
             }
@@ -104,7 +106,7 @@ impl Live<'_> {
 
     /// Leaves hidden only rows that have a letter, and for a poller all of those.
     async fn review_hidden_rows(&self, wire: &mut Wire) -> Result<()> {
-        if self.terms.after_publish == AfterPublish::Keep {
+        if self.resolved.keeps_rows() {
             return Ok(());
         }
         let (letters, has_letters) = (DeadLetters(&self.outbox), self.has_dead_letter_table.get());
@@ -128,12 +130,7 @@ impl Live<'_> {
     /// Opens a transaction, and lists in it the events that the slot holds. The table read leaves those to
     /// the WAL, which knows their exact order. This works at any later time, unlike the snapshot that a new
     /// slot exports, so a crash or an adopted slot needs nothing special.
-    async fn begin_snapshot_beside_slot(
-        &self,
-        wire: &mut Wire,
-        from: Position,
-        feed: &Feed<'_>,
-    ) -> Result<()> {
+    async fn begin_snapshot_beside_slot(&self, wire: &mut Wire, from: Position) -> Result<()> {
         let begin = format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ; CREATE TEMPORARY TABLE {IN_WAL_TABLE} (event_id text)"
         );
@@ -149,39 +146,57 @@ impl Live<'_> {
         let client = self.config.postgres.client().await?;
         let flush = "SET jit = off; SET synchronous_commit = local; \
                      SELECT pg_logical_emit_message(true, 'outbox-relay:flush', '')";
-        client.batch_execute(flush).await.map_err(|error| {
-            let flush_argument = if self.outbox.server_version >= 17 { ", boolean" } else { "" };
-            let grant = format!(
-                "GRANT EXECUTE ON FUNCTION pg_logical_emit_message(boolean, text, text{flush_argument}) TO {};",
-                self.outbox.role
-            );
-            Fault::from(error).needing("flush the WAL for a table read", grant)
-        })?;
-        let limit = i32::try_from(self.config.max_row_bytes).unwrap_or(i32::MAX);
-        let (slot, publication) = (&self.config.slot, identifier(&self.config.publication));
-        let parameters: [&(dyn tokio_postgres::types::ToSql + Sync); 3] =
-            [slot, &publication, &limit];
-        let mut messages = pin!(client.query_raw(PEEK, parameters).await?);
-        let (mut decoder, mut ids) = (Decoder::new(self.outbox.oid), Vec::new());
-        while let Some(message) = messages.try_next().await? {
-            let message = Bytes::copy_from_slice(message.get(0));
-            if message.len() == 5 {
-                decoder.pass_over(message)?;
-                continue;
-            }
-            if let Some(Change::Insert(row)) = decoder.decode(message)?
-                && row.commit.is_some_and(|commit| commit.position > from)
-            {
-                ids.extend(feed.event_id(&row)?);
-            }
-            if ids.len() >= IDS_PER_INSERT {
-                list_in_wal(wire, &mut ids).await?;
-            }
+        if let Err(error) = client.batch_execute(flush).await {
+            let emit = rights::for_table_reads(&self.client, &self.outbox)
+                .await?
+                .emit_function;
+            let grant = format!("GRANT EXECUTE ON FUNCTION {emit} TO {};", self.outbox.role);
+            return Err(Fault::from(error).needing("flush the WAL for a table read", grant));
         }
+        let (mut router, mut ids) = (self.outbox.router.clone(), Vec::new());
+        let list = async |row: Row| {
+            if row.commit.is_some_and(|commit| commit.position > from) {
+                let id = router.identify(&row)?.id;
+                ids.extend(id.map(|id| String::from_utf8_lossy(&id).into_owned()));
+            }
+            match ids.len() {
+                IDS_PER_INSERT.. => list_in_wal(wire, &mut ids).await,
+                _ => Ok(()),
+            }
+        };
+        self.peek(&client, None, list).await?;
         list_in_wal(wire, &mut ids).await?;
         wire.first(&format!("ANALYZE {IN_WAL_TABLE}"))
             .await
             .map(drop)
+    }
+
+    /// Shows the slot's rows through the commit that begins at `until`, or all.
+    pub(super) async fn peek(
+        &self,
+        client: &Client,
+        until: Option<Lsn>,
+        mut take: impl AsyncFnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        let limit = i32::try_from(self.config.max_row_bytes).unwrap_or(i32::MAX);
+        let (slot, publication) = (&self.config.slot, identifier(&self.config.publication));
+        let until = until.map(|lsn| Lsn(lsn.0 + 1).to_string());
+        let parameters: [&(dyn tokio_postgres::types::ToSql + Sync); 4] =
+            [slot, &publication, &limit, &until];
+        let mut messages = pin!(client.query_raw(PEEK, parameters).await?);
+        let mut decoder = Decoder::new(self.outbox.oid);
+        if let Some(prefix) = &self.config.message_prefix {
+            decoder.accept_messages(prefix, &self.outbox.shape);
+        }
+        while let Some(message) = messages.try_next().await? {
+            let message = Bytes::copy_from_slice(message.get(0));
+            if message.len() == 5 {
+                decoder.pass_over(message)?;
+            } else if let Some(Change::Insert(row)) = decoder.decode(message)? {
+                take(row).await?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,28 +1,24 @@
-//! Takes a session from the record to running stages, and stops them in order.
+//! Takes a session from a plan to a source that is ready.
 
-use std::pin::pin;
-
-use outbox_checkpoint::{Record, Resume, Store};
+use outbox_checkpoint::{Checkpoint, Entry, Incident, ReusedIds, Store};
 use outbox_event::{Lsn, Position};
 use outbox_fault::{Fault, Result};
 use outbox_publisher::{Stream, StreamState};
 use outbox_table::SlotState;
 use tokio::sync::watch;
 
-use super::delivery::Delivery;
-use super::handover::Handover;
-use super::keeper::Keeper;
-use super::removals::has_removals;
-use super::stored::AlreadyStored;
-use super::{Assessment, Consent, Database, Feed, Session};
-use crate::{SourceKind, State};
+use super::delivery::{AlreadyStored, deliver};
+use super::recovery::{Evidence, plan_start};
+use super::{Consent, Database, Plan, Save, Session};
+use crate::State;
 
-/// Everything exists, and the record is ours.
+/// Everything exists, and the ledger and the checkpoint are ours.
 pub struct Prepared {
-    record: Record,
-    stream: StreamState,
-    slot: Lsn,
-    wal_end: Lsn,
+    pub(super) entry: Entry,
+    pub(super) checkpoint: Checkpoint,
+    pub(super) stream: StreamState,
+    pub(super) slot: Lsn,
+    pub(super) wal_end: Lsn,
 }
 
 impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
@@ -30,7 +26,7 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
     pub async fn run(&self, mut stop: watch::Receiver<bool>) -> Result<()> {
         let start = async {
             let prepared = self.prepare().await?;
-            let after = prepared.record.head().read_back_after;
+            let after = prepared.checkpoint.read_back_after;
             Ok::<_, Fault>((
                 AlreadyStored::read_back(self.stream, after).await?,
                 prepared,
@@ -44,154 +40,171 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         if matches!(self.activity.state(), State::Starting | State::Standby) {
             self.activity.enter(State::Delivering);
         }
-        self.deliver(prepared, stored, stop).await
+        deliver(self, prepared, stored, stop).await
     }
 
-    /// Claims the record, and then creates what is missing. So a crash in between is never taken for a
+    /// Records the plan, and then creates what is missing. So a crash in between is never taken for a
     /// finished start.
     pub async fn prepare(&self) -> Result<Prepared> {
-        self.restore_record().await?;
-        let assessment = self.assess(Consent::None).await?;
-        self.commit_to(&assessment).await?;
-        let Assessment {
-            mut record, facts, ..
-        } = assessment;
-        let stream = self.open_stream(&record).await?;
-        let mut slot = match facts.slot {
-            SlotState::At(lsn) => lsn,
-            _ => Lsn::ZERO,
+        let evidence = self.gather(Consent::None).await?;
+        let plan = match plan_start(&evidence, self.config, Consent::None) {
+            Err(block) => return Err(self.record_block(evidence, block).await?),
+            Ok(plan) => plan,
         };
-        if self.terms.source == SourceKind::Wal && record.position.is_none() {
-            self.database.ensure_publication(true).await?;
-            record.coverage = self.database.observe().await?.coverage;
-            // Only a check that follows the observation shows that it is of a sound publication.
-            self.database.ensure_publication(false).await?;
-            slot = self.database.ensure_slot(record.replace_slot).await?;
-            record.position = Some(Position::before(slot).into());
-            record.replace_slot = false;
-            if !self.database.has_rows().await? && !self.gap_lost_rows(&record).await? {
-                record.table_read = None;
-            }
-            self.save(&mut record, 0).await?;
-        } else if record.position.is_some() && record.table_read.is_some() {
-            // The stream may have lost an event that came from the WAL before its row was visible.
-            self.database.ensure_slot(false).await?;
-        }
-        Ok(Prepared {
-            record,
-            stream,
-            slot,
-            wal_end: facts.system.wal_end,
-        })
-    }
-
-    /// Then even the read of an empty table stays pending, for the keeper to block on.
-    async fn gap_lost_rows(&self, record: &Record) -> Result<bool> {
-        Ok(record.unasked_gap().is_some()
-            && has_removals(record, 0, &self.database.observe().await?))
-    }
-
-    /// Creates the stream if need be. It may have gone back since it was assessed.
-    async fn open_stream(&self, record: &Record) -> Result<StreamState> {
-        let reached = record.head().sequence.max(record.head().read_back_after);
-        match self.stream.state().await? {
-            Some(state) if state.last_sequence >= reached => Ok(state),
-            None if reached == 0 => self.stream.create().await,
-            _ => Err(Fault::Unconfirmed(
-                "the stream has just lost messages".into(),
-            )),
-        }
-    }
-
-    /// Puts back this process's last record if NATS has returned with an older one. Its anchors then show anybody,
-    /// `recover` included, whether the stream lost writes too.
-    async fn restore_record(&self) -> Result<()> {
-        let Some(known) = self.memory.record.borrow().clone() else {
-            return Ok(());
-        };
-        let is_earlier = |found: Record| {
-            found.saved_at < known.saved_at
-                && (found.system_id, &found.stream) == (known.system_id, &known.stream)
-        };
-        if self.store.load().await?.is_some_and(is_earlier) {
-            self.store.save(&known).await?;
-            tracing::warn!("NATS had gone back to an older checkpoint, and has the newest again");
-        }
-        Ok(())
-    }
-
-    /// Writes down what an assessment decided. The relay that holds the lock carries it out.
-    pub async fn commit_to(&self, assessment: &Assessment) -> Result<()> {
-        let record = &assessment.record;
-        if assessment.mark_waiting_rows {
-            // Early enough that, however it is rounded, no later look for fresh marks takes these.
-            let rounding = assessment.facts.mark_resolution_micros.unwrap_or(1) - 1;
-            self.database
-                .mark_all(record.head().time - 2 * rounding)
-                .await?;
-        }
-        self.store.save(record).await?;
-        self.remember(record);
-        self.memory
-            .postgres_started
-            .set(Some(assessment.facts.started));
-        if let Some(cause) = assessment.gap {
+        let (mut entry, mut checkpoint) = self.commit_to(&plan).await?;
+        if let Some(cause) = plan.gap {
             self.activity.gaps.add(1);
             tracing::warn!("closing a gap from the table: {cause}");
         }
-        Ok(())
-    }
-
-    pub(super) async fn save(&self, record: &mut Record, now_micros: i64) -> Result<()> {
-        record.saved_at = now_micros.max(record.saved_at + 1);
-        self.store.save(record).await?;
-        self.remember(record);
-        Ok(())
-    }
-
-    fn remember(&self, record: &Record) {
-        self.memory.record.replace(Some(record.clone()));
-        self.memory.marks_recorded.set(true);
-    }
-
-    async fn deliver(
-        &self,
-        prepared: Prepared,
-        stored: AlreadyStored,
-        stop: watch::Receiver<bool>,
-    ) -> Result<()> {
-        let Prepared {
-            record,
+        let stream = self.open_stream(&entry, &checkpoint).await?;
+        let mut slot = evidence.facts.slot;
+        let needs_slot = !self.config.polls() && entry.position.is_none();
+        if needs_slot {
+            let lsn = self.prepare_slot(&mut entry, slot).await?;
+            (slot, entry.position) = (SlotState::At(lsn), Some(Position::before(lsn)));
+        }
+        if entry.is_repairing() {
+            // A row whose commit lies before the slot's position would be in neither the table nor the WAL.
+            self.database.await_visibility().await?;
+        }
+        if needs_slot || !entry.is_established {
+            let is_first_read = entry.incident.is_none() && entry.table_read.is_some();
+            if is_first_read && !self.database.has_rows().await? {
+                entry.table_read = None;
+            }
+            entry.is_established = true;
+            entry = self.append(entry).await?;
+            checkpoint.follow(&entry, evidence.facts.observed.now_micros);
+            self.write_checkpoint(&checkpoint).await?;
+        }
+        Ok(Prepared {
+            entry,
+            checkpoint,
             stream,
-            slot,
-            wal_end,
-        } = prepared;
-        let from = record.position.map(Position::from).unwrap_or_default();
-        let resume = Resume::new(from, record.last_event.map(Into::into), slot);
-        let handover = Handover::new(&record, slot);
-        let feed = Feed::new(
-            self.router.clone(),
-            stream.max_message_bytes,
-            resume,
-            wal_end,
-            &handover,
-            self.activity,
-        );
-        let delivery = Delivery::new(self, &feed, &handover, &record, stream, stored).await?;
-        let source = pin!(self.feed_from_source(record.clone(), &feed, &handover));
-        let keeper = pin!(Keeper::new(self, &handover, record.clone()).run());
-        let to_the_end = async {
-            delivery.run(stop).await?;
-            handover.save().await;
-            self.database
-                .await_confirmed(handover.confirmed_lsn())
-                .await
-        };
-        tokio::select! {
-            biased;
-            Err(fault) = source => Err(fault),
-            outcome = to_the_end => outcome,
-            Err(fault) = keeper => Err(fault),
+            slot: match slot {
+                SlotState::At(lsn) => lsn,
+                _ => Lsn::ZERO,
+            },
+            wal_end: evidence.facts.wal_end,
+        })
+    }
+
+    /// A first run adopts a slot that it finds, unless the publication has changed since it last looked.
+    async fn prepare_slot(&self, entry: &mut Entry, found: SlotState) -> Result<Lsn> {
+        self.database.ensure_publication(true).await?;
+        let coverage = self.database.observe().await?.coverage;
+        // Only a check that follows the observation shows that it is of a sound publication.
+        self.database.ensure_publication(false).await?;
+        let earlier = std::mem::replace(&mut entry.coverage, coverage);
+        let is_unbroken = earlier.is_empty() || earlier == entry.coverage;
+        match found {
+            SlotState::At(lsn) if !entry.is_established && is_unbroken => return Ok(lsn),
+            SlotState::Missing if !entry.is_established && earlier != entry.coverage => {
+                *entry = self.append(entry.clone()).await?;
+            }
+            _ => {}
+        }
+        self.database.create_slot().await
+    }
+
+    /// Only a first run creates the stream. It may have gone back since the plan was made.
+    async fn open_stream(&self, entry: &Entry, checkpoint: &Checkpoint) -> Result<StreamState> {
+        let reached = entry.last_sequence().max(checkpoint.read_back_after);
+        match self.stream.state().await? {
+            Some(state) if state.last_sequence >= reached => Ok(state),
+            None if reached == 0 && !entry.is_established => self.stream.create().await,
+            _ => Err(Fault::StreamMoved),
         }
     }
+
+    /// The signs of these two blocks can pass while their cause remains.
+    async fn record_block(&self, evidence: Evidence, block: Fault) -> Result<Fault> {
+        let Some(saved) = evidence.saved.filter(|_| evidence.import.is_none()) else {
+            return Ok(block);
+        };
+        let mut entry = saved.clone();
+        match &block {
+            Fault::ReusedIds(id) => entry.reused_ids = Some(ReusedIds { id: id.clone() }),
+            Fault::Copy(None) => entry.seen_as_copy = true,
+            _ => {}
+        }
+        if entry != saved {
+            self.append(entry).await?;
+        }
+        Ok(block)
+    }
+
+    /// Writes down what a plan decided. The relay that holds the lock carries it out.
+    pub async fn commit_to(&self, plan: &Plan) -> Result<(Entry, Checkpoint)> {
+        for &between in &plan.unmark {
+            self.database.unmark(between).await?;
+        }
+        if plan.marks_waiting_rows {
+            // Early enough that, however the column rounds it, `verify` sees the rows as older than this run.
+            self.database.mark_all(plan.now_micros - 1_000_000).await?;
+        }
+        if plan.creates_stream {
+            self.stream.create().await?;
+        }
+        let mut entry = plan.entry.clone();
+        if plan.changes_ledger {
+            let save = Save {
+                follows: plan.follows,
+                definition: plan.definition.clone(),
+                incident: plan.incident.clone(),
+                ..Save::default()
+            };
+            entry = self.save_entry(entry, save).await?;
+        }
+        let mut checkpoint = plan.checkpoint.clone();
+        checkpoint.follow(&entry, plan.now_micros);
+        checkpoint.read_back_after = plan.read_back_after;
+        self.write_checkpoint(&checkpoint).await?;
+        if let Some(incident) = plan
+            .incident
+            .as_ref()
+            .filter(|incident| incident.did_harm())
+        {
+            report(incident);
+        }
+        Ok((entry, checkpoint))
+    }
+
+    /// Saves a changed copy of the newest entry as the next.
+    async fn append(&self, mut entry: Entry) -> Result<Entry> {
+        let follows = entry.number;
+        entry.number += 1;
+        self.save_entry(
+            entry,
+            Save {
+                follows,
+                ..Save::default()
+            },
+        )
+        .await
+    }
+
+    async fn save_entry(&self, mut entry: Entry, save: Save) -> Result<Entry> {
+        let finish = |_, incident: Option<u64>| {
+            entry.incident = incident.or(entry.incident).filter(|_| entry.is_repairing());
+            Ok(Some(entry))
+        };
+        let saved = self.database.save(save, finish).await?;
+        Ok(saved.expect("an entry was given").entry)
+    }
+
+    pub(super) async fn write_checkpoint(&self, checkpoint: &Checkpoint) -> Result<()> {
+        self.store.save(checkpoint).await?;
+        self.memory.checkpoint.replace(Some(checkpoint.clone()));
+        Ok(())
+    }
+}
+
+fn report(incident: &Incident) {
+    tracing::error!(
+        orphans = incident.orphans.count,
+        lost = incident.lost.count,
+        "an incident needs your attention: {}. See `outbox-relay incidents list`.",
+        incident.cause
+    );
 }

@@ -4,11 +4,10 @@ use outbox_event::Event;
 use outbox_fault::{Fault, Result};
 
 use super::{Sender, read, unconfirmed, within_time};
-use crate::stream::{Ack, size_bytes};
+use crate::stream::{Ack, flow_messages, size_bytes};
 
-/// The server reports a batch's progress after about this much. It does so after 500 messages at the latest.
-const FLOW_BYTES: usize = 512 << 10;
-const MAX_FLOW_MESSAGES: usize = 500;
+/// The server reports a batch's progress after so many at the latest.
+pub(crate) const MAX_FLOW_MESSAGES: usize = 500;
 /// A further round may join a batch once the server is at most this many reports behind.
 const WINDOW_FLOWS: usize = 6;
 
@@ -45,7 +44,7 @@ impl Sender {
         let events = Vec::from_iter(held.iter().chain(earlier.iter().copied()));
         self.append(&mut batch, &events, None).await?;
         // After the write, so that the caller checks its lease between this wait and the next round.
-        while batch.sent > batch.reported + WINDOW_FLOWS * batch.flow {
+        while batch.reported == 0 || batch.sent > batch.reported + WINDOW_FLOWS * batch.flow {
             if self.hear(&mut batch).await?.is_some() {
                 return Err(cut_short());
             }
@@ -89,7 +88,7 @@ impl Sender {
     }
 
     fn new_batch(&mut self, events: &[&Event]) -> Batch {
-        let flow = (FLOW_BYTES * events.len() / size_bytes(events)).clamp(1, MAX_FLOW_MESSAGES);
+        let flow = flow_messages(events, MAX_FLOW_MESSAGES);
         Batch {
             prefix: format!("{}{flow}.fail.", self.next_prefix()),
             flow,

@@ -16,6 +16,7 @@ use crate::api::{ApiError, TIMEOUT, link_failed, no_answer, parse};
 use crate::headers::header_map;
 use crate::stream::{Ack, size_bytes};
 use batch::Batch;
+pub(crate) use batch::MAX_FLOW_MESSAGES;
 
 /// The server starts on these while the rest of the round is being written.
 const WRITE_AHEAD_MESSAGES: usize = 512;
@@ -147,6 +148,7 @@ fn read(message: &Message) -> Result<Reply<'_>> {
     }
     let mut reply: Reply = parse(&message.payload)?;
     match reply.error.take() {
+        Some(error) if error.is_wrong_last_sequence() => Err(Fault::StreamMoved),
         Some(error) => Err(error.refusing("a publish")),
         None => Ok(reply),
     }

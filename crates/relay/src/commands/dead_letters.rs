@@ -56,7 +56,8 @@ struct Desk {
 
 impl DeadLetters {
     pub(super) async fn execute(&self, settings: &Settings) -> Result<(), Failure> {
-        let (client, outbox) = open_outbox(&settings.pipeline_config()?).await?;
+        let (client, opened) = open_outbox(&settings.pipeline_config()?).await?;
+        let outbox = opened.outbox;
         let desk = Desk {
             has_table: outbox_table::DeadLetters(&outbox).exist(&client).await?,
             json: self.json,

@@ -1,6 +1,7 @@
 mod completions;
 mod dead_letters;
 mod doctor;
+mod incidents;
 mod init;
 mod recover;
 mod replay;
@@ -35,9 +36,11 @@ pub enum Command {
     Replay(replay::Replay),
     /// Explain a gap or a doubtful first run, show what would be published, and ask
     Recover(recover::Recover),
+    /// List, show or acknowledge the gaps and repairs that the relay has recorded
+    Incidents(incidents::Incidents),
     /// List, show, retry or discard events that cannot be published
     DeadLetters(dead_letters::DeadLetters),
-    /// Remove the slot, the publication and the checkpoint, after asking
+    /// Remove the slot, the publication and the saved progress, after asking
     Teardown(teardown::Teardown),
     /// Print the completion script for a shell
     Completions(completions::Completions),
@@ -55,6 +58,7 @@ impl Command {
             Self::Verify(verify) => verify.execute(settings).await,
             Self::Replay(replay) => replay.execute(settings).await,
             Self::Recover(recover) => recover.execute(settings).await,
+            Self::Incidents(incidents) => incidents.execute(settings).await,
             Self::DeadLetters(letters) => letters.execute(settings).await,
             Self::Teardown(teardown) => teardown.execute(settings).await,
             Self::Completions(completions) => completions.execute(),

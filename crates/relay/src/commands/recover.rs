@@ -1,4 +1,5 @@
 use clap::Args;
+use outbox_fault::words::listed;
 use outbox_fault::{Fault, GapCause, Problem};
 use outbox_pipeline::recover::{Finding, Recovery, examine};
 use outbox_pipeline::rules::Consent;
@@ -34,6 +35,10 @@ struct Report<'a> {
     rows_missing: u64,
     rows_in_stream: u64,
     first_missing_ids: &'a [String],
+    /// Events in the stream whose transactions the database has lost.
+    orphans: u64,
+    /// Events that the stream has lost, and whose rows are gone.
+    events_lost: u64,
     caveats: &'a [&'static str],
 }
 
@@ -42,7 +47,7 @@ impl Recover {
         let config = settings.pipeline_config()?;
         let (consent, decision, question) = match self.skip {
             true => (Consent::Skip, "skip", "Go on without them?"),
-            false => (Consent::Republish, "republish", "Publish them?"),
+            false => (Consent::Republish, "republish", "Publish them, and go on?"),
         };
         let recovery = match examine(&config, consent).await? {
             Finding::Nothing(gap) => return self.report_nothing(gap),
@@ -83,7 +88,12 @@ impl Recover {
     }
 
     fn explain(&self, recovery: &Recovery) -> String {
-        let Recovery { fault, rows, .. } = recovery;
+        let Recovery {
+            fault,
+            rows,
+            incident,
+            ..
+        } = recovery;
         let Problem {
             reason, message, ..
         } = fault.problem();
@@ -94,6 +104,24 @@ impl Recover {
         if rows.missing > 0 {
             let ids = printable(&rows.first_missing_ids.join(", "));
             lines.push(format!("  beginning with {ids}"));
+        }
+        for (label, events) in [
+            (
+                "Events that it lacks, and whose rows are gone",
+                &incident.lost,
+            ),
+            (
+                "Events that it holds, although the database has lost them",
+                &incident.orphans,
+            ),
+        ] {
+            if events.count > 0 {
+                lines.push(format!(
+                    "{label}: {}\n  {}",
+                    events.count,
+                    listed(&events.ids, events.count)
+                ));
+            }
         }
         lines.push(format!(
             "Rows that it holds, which are passed over: {}\n",
@@ -122,6 +150,8 @@ fn report<'a>(recovery: &'a Recovery, decision: Option<&'static str>) -> Report<
         rows_missing: recovery.rows.missing,
         rows_in_stream: recovery.rows.in_stream,
         first_missing_ids: &recovery.rows.first_missing_ids,
+        orphans: recovery.incident.orphans.count,
+        events_lost: recovery.incident.lost.count,
         caveats: &recovery.caveats,
     }
 }

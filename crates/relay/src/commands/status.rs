@@ -121,6 +121,13 @@ fn database_lines(database: &Database) -> Vec<Line> {
         ),
         ("unpublished rows", database.unpublished_rows.map(count)),
         ("dead letters", letters),
+        (
+            "open incidents",
+            database
+                .open_incidents
+                .as_ref()
+                .map(|open| open.len().to_string()),
+        ),
         ("table", table),
     ];
     let long = database.long_transaction.iter();

@@ -52,6 +52,7 @@ impl From<Columns> for ColumnNames {
             aggregate_version: flags.aggregate_version_column,
             order: flags.order_column,
             published_at: flags.published_at_column,
+            is_fixed: false,
         }
     }
 }

@@ -1,7 +1,10 @@
 //! CloudEvents 1.0, in the two content modes of its NATS binding.
 
+use std::collections::HashMap;
+
 use bytes::Bytes;
 use outbox_event::Headers;
+use serde_json::value::RawValue;
 
 use super::payload::{self, Data, Payload, Result};
 use super::{CONTENT_TYPE, is_content_type};
@@ -52,6 +55,13 @@ pub(super) fn structured(
     }
     body.push(b'}');
     Ok(body.into())
+}
+
+/// The data of a structured event, as its JSON has it.
+pub(super) fn data_in(body: &[u8]) -> Option<&[u8]> {
+    let fields: HashMap<String, &RawValue> = serde_json::from_slice(body).ok()?;
+    let data = fields.get("data").or(fields.get("data_base64"));
+    Some(data.map_or("", |data| data.get()).as_bytes())
 }
 
 fn push_data(body: &mut Vec<u8>, data: Data) -> Result<()> {

@@ -6,8 +6,11 @@ mod generated;
 mod payload;
 mod protobuf;
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use outbox_event::Headers;
+use prost::Message;
 
 pub use generated::Envelope;
 
@@ -30,6 +33,19 @@ pub enum Format {
     CloudEventsBinary,
     /// An [`Envelope`].
     Protobuf,
+}
+
+impl Format {
+    /// The part of a body that came from the payload.
+    pub(crate) fn payload_in(self, body: &[u8]) -> Cow<'_, [u8]> {
+        let inner = match self {
+            Self::Raw | Self::CloudEventsBinary => None,
+            Self::CloudEvents => cloudevents::data_in(body).map(Cow::from),
+            Self::Protobuf => (Envelope::decode(body).ok())
+                .map(|envelope| envelope.payload.unwrap_or_default().into()),
+        };
+        inner.unwrap_or(body.into())
+    }
 }
 
 /// Keeps its buffers from row to row, so that a body takes one allocation.

@@ -1,0 +1,140 @@
+//! Finds out which events the stream has lost, and whether their rows are still there.
+
+use std::collections::{HashMap, HashSet};
+
+use outbox_checkpoint::{Entry, NamedEvents, Resend, Store};
+use outbox_event::Digest;
+use outbox_fault::{Fault, Result};
+use outbox_publisher::{Detail, LastMessage, Stored, Stream};
+
+use super::Evidence;
+use crate::rules::{Database, Session};
+
+/// The stream no longer has the newest entry's last message.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Loss {
+    /// The newest entry whose events it has kept. `None` if the ledger does not reach back that far.
+    pub kept_through: Option<u64>,
+    pub read_back_after: u64,
+}
+
+/// The listed events that the stream lacks.
+#[derive(Debug, Clone, Default)]
+pub struct Unsent {
+    pub with_row: NamedEvents,
+    pub without_row: NamedEvents,
+}
+
+impl Evidence {
+    /// The entries whose events are to be sent again: those of a new loss, and of a repair that is under way.
+    pub(super) fn resend(&self, entry: &Entry) -> Option<Resend> {
+        let Some(loss) = self.loss else {
+            return entry.resend;
+        };
+        let after = loss.kept_through.unwrap_or(0);
+        Some(Resend {
+            after: entry.resend.map_or(after, |resend| resend.after.min(after)),
+            through: entry.number,
+            accepts_missing_rows: false,
+        })
+    }
+}
+
+impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
+    pub(super) async fn look_for_loss(&self, entry: &Entry, evidence: &mut Evidence) -> Result<()> {
+        // Under another name or in another stream, nothing of this outbox is there yet.
+        let (ours, recorded) = (&evidence.facts.definition, evidence.recorded.as_ref());
+        let has_moved =
+            recorded.is_some_and(|old| (&old.name, &old.stream) != (&ours.name, &ours.stream));
+        let look_up = async |message: LastMessage| match evidence.stream {
+            Some(state) if !has_moved && message.sequence <= state.last_sequence => Ok(message
+                .look_up(self.stream)
+                .await?
+                .map(|found| found.seen_in(&state))),
+            _ => Ok::<_, Fault>(None),
+        };
+        let (mut last_message, mut loss) = (None, None);
+        if let Some(newest) = entry.last_message {
+            last_message = look_up(newest).await?;
+            if last_message.is_none() {
+                let (mut found, mut lost_from) = (Loss::default(), newest.sequence);
+                let mut read_back_after = entry.read_back_after;
+                // An imported entry has no entries before it.
+                let listings = match evidence.import {
+                    Some(_) => Vec::new(),
+                    None => self.database.listings().await?,
+                };
+                for listing in listings.into_iter().rev() {
+                    read_back_after = read_back_after.min(listing.read_back_after);
+                    // After a repair, older entries name messages that were lost before.
+                    if let Some(message) = listing.last_message {
+                        if message.sequence < lost_from {
+                            last_message = look_up(message).await?;
+                        }
+                        lost_from = lost_from.min(message.sequence);
+                    }
+                    if listing.last_message.is_none() || last_message.is_some() {
+                        let sequence = last_message.map_or(0, |message| message.sequence);
+                        found.kept_through = Some(listing.number);
+                        found.read_back_after = read_back_after.min(sequence);
+                        break;
+                    }
+                }
+                loss = Some(found);
+            }
+        }
+        (evidence.last_message, evidence.loss) = (last_message, loss);
+        match evidence.resend(entry) {
+            Some(resend) => self.find_unsent(entry, resend, evidence).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn find_unsent(
+        &self,
+        entry: &Entry,
+        resend: Resend,
+        evidence: &mut Evidence,
+    ) -> Result<()> {
+        let mut held = HashMap::new();
+        let note = |message: &Stored| {
+            held.insert(message.message_id(), message.sequence);
+        };
+        let after = evidence.read_back_after(entry);
+        self.stream.read_back(after, Detail::Headers, note).await?;
+        self.database.await_visibility().await?;
+        let (mut seen, mut number) = (HashSet::new(), resend.after);
+        while let Some((next, ids)) = self.database.next_events(number, resend.through).await? {
+            number = next;
+            let mut lacking = Vec::new();
+            for id in ids.iter() {
+                let digest = Digest::of(self.router.message_id(id.as_bytes()));
+                match held.get(&digest) {
+                    // So that a second loss, which takes this one too, is noticed.
+                    Some(&sequence)
+                        if evidence
+                            .last_message
+                            .is_none_or(|last| last.sequence < sequence) =>
+                    {
+                        evidence.last_message = Some(LastMessage {
+                            sequence,
+                            id: digest,
+                            server_run: evidence.stream.map(|stream| stream.server_run),
+                        });
+                    }
+                    None if seen.insert(digest) => lacking.push(id),
+                    _ => {}
+                }
+            }
+            let found = self.database.find_rows(&lacking).await?;
+            let found = HashSet::<String>::from_iter(found.into_iter().map(|(id, _)| id));
+            for id in &lacking {
+                match found.contains(id) {
+                    true => evidence.unsent.with_row.push(id),
+                    false => evidence.unsent.without_row.push(id),
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+//! Compares the messages that no entry lists with the database. One that neither the table nor the slot has is
+//! an orphan: it was published, and a failover or a restore has since taken its transaction.
+
+use std::collections::HashMap;
+
+use outbox_checkpoint::{Entry, NamedEvents, Store};
+use outbox_event::{Digest, Position, Row, header, integer_id, is_uuid};
+use outbox_fault::{Fault, Result};
+use outbox_publisher::{Detail, Stored, Stream};
+use outbox_router::Router;
+use outbox_table::SlotState;
+
+use super::Evidence;
+use crate::rules::{Database, Rows, Session};
+
+const IDS_PER_QUERY: usize = 4096;
+
+#[derive(Debug, Clone, Default)]
+pub struct Unlisted {
+    pub orphans: NamedEvents,
+    /// The highest sequence among them.
+    pub orphans_through: u64,
+    /// One of them has an id that the database can hand out again.
+    pub ids_can_repeat: bool,
+    /// The first of their ids that another event has by now.
+    pub reused_id: Option<String>,
+    /// Among all the messages, orphans or not.
+    pub highest_id: i64,
+}
+
+struct Candidate {
+    sequence: u64,
+    position: Option<Position>,
+    content: Digest,
+    /// Whether the database's event with this id is this one. `None` while none was found.
+    is_same: Option<bool>,
+}
+
+pub(super) fn content_of_message(router: &Router, message: &Stored) -> Digest {
+    router.content(
+        message.header(header::KEY).unwrap_or_default(),
+        &message.body,
+    )
+}
+
+/// A row's event id, and its content unless it cannot be routed.
+pub(super) fn content_of_row(router: &mut Router, row: &Row) -> Result<(String, Option<Digest>)> {
+    let id = router.identify(row)?.id.unwrap_or_default();
+    let event = router.route(row).ok();
+    let content = event.map(|event| router.content(event.key(), &event.body));
+    Ok((String::from_utf8_lossy(&id).into_owned(), content))
+}
+
+impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
+    pub(super) async fn compare_unlisted(
+        &self,
+        entry: &Entry,
+        evidence: &Evidence,
+    ) -> Result<Unlisted> {
+        let mut candidates = self.read_unlisted(entry, evidence).await?;
+        let (ids, mut router) = (
+            Vec::from_iter(candidates.keys().cloned()),
+            self.router.clone(),
+        );
+        let mut compare = |candidates: &mut HashMap<String, Candidate>, row: &Row| {
+            let (id, content) = content_of_row(&mut router, row)?;
+            let position = row.commit.map(|commit| commit.position);
+            if let Some(candidate) = candidates.get_mut(&id) {
+                let has_content = content == Some(candidate.content);
+                // A row may have been edited since, and an equal one may have been written anew.
+                candidate.is_same = Some(match candidate.position.zip(position) {
+                    _ if is_uuid(id.as_bytes()) => true,
+                    Some((published, found)) => published == found && has_content,
+                    None => has_content || candidate.is_same == Some(true),
+                });
+            }
+            Ok::<_, Fault>(())
+        };
+        for ids in ids.chunks(IDS_PER_QUERY) {
+            let take = async |rows: Vec<Row>| {
+                rows.iter()
+                    .try_for_each(|row| compare(&mut candidates, row))
+            };
+            self.database.read_rows(Rows::WithIds(ids), take).await?;
+        }
+        let in_doubt = candidates
+            .iter()
+            .filter(|(id, one)| one.is_same.is_none() || !is_uuid(id.as_bytes()));
+        let until = in_doubt
+            .filter_map(|(_, candidate)| candidate.position)
+            .max();
+        let has_slot = matches!(evidence.facts.slot, SlotState::At(_))
+            && evidence.facts.observed.has_objects_of(&entry.coverage);
+        if let Some(until) = until.filter(|_| has_slot) {
+            let take = async |row| compare(&mut candidates, &row);
+            self.database.peek_slot(until.lsn, take).await?;
+        }
+
+        let (mut unlisted, mut candidates) = (Unlisted::default(), Vec::from_iter(candidates));
+        candidates.sort_by_key(|(_, candidate)| candidate.sequence);
+        for (id, candidate) in candidates {
+            unlisted.highest_id = unlisted
+                .highest_id
+                .max(integer_id(id.as_bytes()).unwrap_or(0));
+            if candidate.is_same != Some(true) {
+                unlisted.orphans.push(&id);
+                unlisted.orphans_through = candidate.sequence;
+                unlisted.ids_can_repeat |= !is_uuid(id.as_bytes());
+                unlisted.reused_id = unlisted.reused_id.or(candidate.is_same.and(Some(id)));
+            }
+        }
+        Ok(unlisted)
+    }
+
+    async fn read_unlisted(
+        &self,
+        entry: &Entry,
+        evidence: &Evidence,
+    ) -> Result<HashMap<String, Candidate>> {
+        let listed_through = evidence.last_message.map_or(0, |message| message.sequence);
+        let named_through = entry.orphans_through * u64::from(evidence.loss.is_none());
+        let after = evidence
+            .read_back_after(entry)
+            .max(listed_through)
+            .max(named_through);
+        let detail = if evidence.facts.has_uuid_column {
+            Detail::Headers
+        } else {
+            Detail::Whole
+        };
+        let mut candidates = HashMap::new();
+        let note = |message: &Stored| {
+            let candidate = Candidate {
+                sequence: message.sequence,
+                position: message.position(),
+                content: content_of_message(self.router, message),
+                is_same: None,
+            };
+            candidates.insert(message.event_id().into_owned(), candidate);
+        };
+        // Which of its messages the ledger once listed is unknown, and `recover` compares them all.
+        if evidence.loss.is_none_or(|loss| loss.kept_through.is_some()) {
+            self.stream.read_back(after, detail, note).await?;
+        }
+        Ok(candidates)
+    }
+}
