@@ -81,7 +81,7 @@ impl Checkpoint {
             format_version: FORMAT_VERSION,
             entry_number: entry.number,
             entry_token: entry.token,
-            highest_id: entry.used_ids.highest(),
+            highest_id: entry.highest_id(),
             addresses: std::mem::take(&mut self.addresses),
             system_id: entry.server.system_id,
             server_started_at: entry.server.started_at_micros,

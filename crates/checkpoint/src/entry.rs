@@ -1,5 +1,7 @@
 //! One save in the ledger. The field names are a stored format.
 
+use std::collections::HashSet;
+
 use outbox_event::Position;
 use outbox_fault::GapCause;
 use outbox_publisher::LastMessage;
@@ -59,9 +61,12 @@ pub struct Entry {
     pub guard: Vec<String>,
 
     pub used_ids: UsedIds,
+    /// Those of dead letters. Their rows may still be read from the table, but the WAL must not bring them again.
+    pub parked_ids: UsedIds,
     /// A block that only `recover` ends.
     pub reused_ids: Option<ReusedIds>,
-    /// The slot was kept through such a block. Its events before here become dead letters if their id is used.
+    /// Where the WAL ended when `recover` ended such a block. An earlier event whose id is used has no row that
+    /// could be given another, so its position is appended to its id.
     pub reused_before: Option<Position>,
     /// A relay on another server was seen renewing the checkpoint.
     pub seen_as_copy: bool,
@@ -84,6 +89,8 @@ pub struct TableRead {
     pub with_marked_rows: bool,
     /// It selects published rows too, so only the stream can show how far it has come.
     pub may_repeat: bool,
+    /// The slot has every event that was not published, so each row that it selects went out before.
+    pub repeats_only: bool,
     /// The gap that it closes without the user's word, and so only while the guard's rows are there.
     pub guarded_gap: Option<GapCause>,
 }
@@ -102,12 +109,18 @@ pub struct Listing {
     pub saved_at_micros: i64,
     pub last_message: Option<LastMessage>,
     pub read_back_after: u64,
+    pub resend: Option<Resend>,
 }
 
 impl Entry {
     /// Whether a row is waiting exactly if it has no mark. A relay that deletes rows leaves only waiting ones.
     pub fn marks_decide(&self) -> bool {
         self.polling || !(self.marks_incomplete || self.rows_arrive_marked)
+    }
+
+    /// The highest integer id that an event has had, or zero.
+    pub fn highest_id(&self) -> i64 {
+        self.used_ids.highest().max(self.parked_ids.highest())
     }
 
     /// Zero before the first event.
@@ -120,22 +133,33 @@ impl Entry {
         self.resend.is_some() || self.table_read.is_some()
     }
 
+    /// Rows that were published may be among those.
+    pub fn rereads_marked_rows(&self) -> bool {
+        self.resend.is_some() || self.table_read.is_some_and(|read| read.with_marked_rows)
+    }
+
     /// Whether rows are known to leave the table, given what is `missing_from_guard`.
     pub fn loses_rows(&self, missing_from_guard: &[String]) -> bool {
         self.deletes_rows || self.rows_vanish || !missing_from_guard.is_empty()
     }
 
-    /// Those of the guard's ids whose rows are gone, given the ids that were `found` and whether each is
-    /// unmarked. A row that has lost its mark was restored from before it went out, and counts as gone.
-    pub fn missing_from_guard(&self, found: &[(String, bool)]) -> Vec<String> {
-        let is_owed = |id: &String| self.owed_marks.iter().any(|mark| mark.event_id == *id);
-        let is_there = |id: &String| {
-            let mut rows = found.iter().filter(|(other, _)| other == id);
-            rows.any(|&(_, unmarked)| !unmarked || self.marks_incomplete || is_owed(id))
-        };
-        self.guard
+    /// Whether a row with the id of a published event can be that event's. One that lacks the mark which it
+    /// should have is new, or was restored from before the event went out.
+    pub fn may_be_published_row(&self, id: &str, unmarked: bool) -> bool {
+        !unmarked
+            || self.marks_incomplete
+            || self.table_read.is_some_and(|read| read.may_repeat)
+            || self.owed_marks.iter().any(|mark| mark.event_id == id)
+    }
+
+    /// Those of `ids` whose rows are gone, given the ids that were `found` and whether each is unmarked.
+    pub fn rows_gone(&self, ids: &[String], found: &[(String, bool)]) -> Vec<String> {
+        let there = found
             .iter()
-            .filter(|id| !is_there(id))
+            .filter(|(id, unmarked)| self.may_be_published_row(id, *unmarked));
+        let there = HashSet::<_>::from_iter(there.map(|(id, _)| id));
+        ids.iter()
+            .filter(|id| !there.contains(id))
             .cloned()
             .collect()
     }

@@ -83,7 +83,7 @@ impl Opened {
     /// Whether the table is known to lack rows whose events were published.
     pub async fn loses_rows(&self, client: &Client, entry: &Entry) -> Result<bool> {
         let found = self.outbox.find_rows(client, &entry.guard).await?;
-        Ok(entry.loses_rows(&entry.missing_from_guard(&found)))
+        Ok(entry.loses_rows(&entry.rows_gone(&entry.guard, &found)))
     }
 }
 

@@ -49,6 +49,11 @@ impl UsedIds {
         }
     }
 
+    pub fn extend(&mut self, other: &Self) {
+        self.forgotten_through = self.forgotten_through.max(other.forgotten_through);
+        (other.ranges.iter()).for_each(|&(first, last)| self.insert_range(first, last));
+    }
+
     pub fn insert(&mut self, id: i64) {
         self.insert_range(id, id);
     }

@@ -38,14 +38,11 @@ pub(crate) struct SnapshotProgress {
 impl SnapshotProgress {
     pub fn row_state(&self, row: &RowFacts) -> RowState {
         let entry = self.relay.entry.as_ref();
-        let rereads_marked_rows = |entry: &Entry| {
-            entry.resend.is_some() || entry.table_read.is_some_and(|read| read.with_marked_rows)
-        };
         match row
             .mark()
             .filter(|_| !entry.is_some_and(|entry| entry.rows_arrive_marked))
         {
-            Some(_) if entry.is_some_and(rereads_marked_rows) => RowState::Waiting,
+            Some(_) if entry.is_some_and(Entry::rereads_marked_rows) => RowState::Waiting,
             Some(mark) if Some(mark) <= self.relay.first_run_at_micros => RowState::Earlier,
             Some(_) => RowState::Published,
             None if self.relay.marks_decide => RowState::Waiting,

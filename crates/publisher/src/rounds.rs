@@ -229,7 +229,7 @@ impl<'a, S: Stream> Publisher<'a, S> {
             Occupant::Ours(stored) if stored == id => self.adopt(ack.sequence, id),
             // The same uuid from another publisher, such as the relay that this one replaces.
             Occupant::Foreign(stored) if stored == id => {}
-            Occupant::Removed(state) if state.may_lack_some_after(ack.sequence - 1) => {}
+            Occupant::Removed(_) => {}
             _ => {
                 return Err(Fault::Unconfirmed(
                     "it called an event a duplicate that it does not hold, and will until its \

@@ -101,12 +101,17 @@ impl Router {
         message_id
     }
 
+    pub fn id_column(&mut self, row: &Row) -> Result<usize, MissingColumn> {
+        self.plan.follow(&self.options, &row.shape, &self.current);
+        self.plan.id.clone()
+    }
+
     /// Works for a row that cannot be routed too, as long as it has an id column.
     pub fn identify(&mut self, row: &Row) -> Result<Identity, MissingColumn> {
-        self.plan.follow(&self.options, &row.shape, &self.current);
+        let id = self.id_column(row)?;
         let key = self.plan.key.and_then(|column| value(row, column));
         Ok(Identity {
-            id: value(row, self.plan.id.clone()?).cloned(),
+            id: value(row, id).cloned(),
             key: key.cloned().unwrap_or_default(),
         })
     }

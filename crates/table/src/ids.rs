@@ -98,28 +98,29 @@ impl Outbox {
         }))
     }
 
-    /// Moves the sequence past `highest` and past every row. Rows from `first_reused` on get new ids, all of
-    /// them, since the ids may be what keeps their order.
+    /// Moves the sequence past `highest` and past every row. The waiting rows from `first_reused` on get new
+    /// ids, all of them, since the ids may be what keeps their order. Marked ones, if asked for, wait again.
     pub fn renumber_sql(
         &self,
         sequence: &str,
         highest: i64,
         first_reused: Option<i64>,
-        only_unmarked: bool,
+        with_marked_rows: bool,
     ) -> String {
         let (table, id, sequence) = (&self.table, self.id_column(), literal(sequence));
         let move_on = format!("setval({sequence}, greatest({highest}, max({id}))) FROM {table};");
         let Some(first) = first_reused else {
             return format!("SELECT {move_on}");
         };
-        let waits = match only_unmarked {
-            true => format!(" AND {}", self.unmarked_sql()),
-            false => String::new(),
+        let (waits, unmark) = match (&self.mark, with_marked_rows) {
+            (Some(mark), true) => (String::new(), format!(", {} = NULL", mark.name)),
+            (Some(mark), false) => (format!(" AND {} IS NULL", mark.name), String::new()),
+            (None, _) => Default::default(),
         };
         let body = format!(
             "DECLARE old_id bigint; BEGIN LOCK {table} IN EXCLUSIVE MODE; PERFORM {move_on} \
-             FOR old_id IN SELECT {id} FROM {table} o WHERE {id} >= {first}{waits} ORDER BY 1 LOOP \
-             UPDATE {table} SET {id} = DEFAULT WHERE {id} = old_id; END LOOP; END"
+             FOR old_id IN SELECT {id} FROM {table} WHERE {id} >= {first}{waits} ORDER BY 1 LOOP \
+             UPDATE {table} SET {id} = DEFAULT{unmark} WHERE {id} = old_id; END LOOP; END"
         );
         do_block(&body)
     }

@@ -127,7 +127,7 @@ impl OldCheckpoint {
             table_read: record.table_read.as_ref().map(|_| TableRead {
                 with_marked_rows: !marked.is_empty() && !into.may_mark,
                 may_repeat: true,
-                guarded_gap: None,
+                ..TableRead::default()
             }),
             owed_marks: owed.collect(),
             marks_incomplete: record.marks_incomplete,

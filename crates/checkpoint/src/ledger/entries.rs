@@ -43,7 +43,8 @@ impl Ledger {
     pub async fn listings(&self, client: &Client) -> Result<Vec<Listing>> {
         let query = format!(
             "SELECT jsonb_build_object('number', number, 'saved_at_micros', {}, 'last_message', \
-             facts -> 'last_message', 'read_back_after', facts -> 'read_back_after')::text {} ORDER BY number",
+             facts -> 'last_message', 'read_back_after', facts -> 'read_back_after', \
+             'resend', facts -> 'resend')::text {} ORDER BY number",
             micros("saved_at"),
             self.entries_sql()
         );

@@ -117,7 +117,9 @@ impl Inspector {
                 .await?
             {
                 number = next;
-                ids.iter().for_each(|id| drop(recent.remove(&digest(&id))));
+                for id in ids.iter() {
+                    recent.remove(&digest(&id));
+                }
             }
             // A relay that pruned the ledger meanwhile has taken the proof with it.
             let after = listed_after(&ledger.listings(&self.client).await?);

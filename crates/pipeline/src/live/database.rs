@@ -17,7 +17,7 @@ use tokio::sync::{Mutex, OnceCell, watch};
 use tokio_postgres::Statement;
 
 use super::{check_privileges, open_outbox, resolve_config};
-use crate::rules::{Database, Facts, ResolvedConfig, Rows};
+use crate::rules::{Database, Facts, ResolvedConfig, Rows, Writers};
 use crate::{Activity, Config, SourceKind};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -182,10 +182,10 @@ impl Database for Live<'_> {
         sequence: &str,
         highest: i64,
         first: Option<i64>,
-        only_unmarked: bool,
+        with_marked_rows: bool,
     ) -> String {
         self.outbox
-            .renumber_sql(sequence, highest, first, only_unmarked)
+            .renumber_sql(sequence, highest, first, with_marked_rows)
     }
 
     async fn ensure_publication(&self, create: bool) -> Result<()> {
@@ -206,8 +206,8 @@ impl Database for Live<'_> {
         self.replace_slot().await
     }
 
-    async fn await_visibility(&self) -> Result<()> {
-        self.await_writers().await
+    async fn await_writers(&self, which: Writers) -> Result<()> {
+        self.watch_writers(which).await
     }
 
     async fn read_table(
@@ -242,8 +242,12 @@ impl Database for Live<'_> {
         Ok(())
     }
 
-    async fn peek_slot(&self, until: Lsn, take: impl AsyncFnMut(Row) -> Result<()>) -> Result<()> {
-        self.peek(&self.client, Some(until), take).await
+    async fn peek_slot(
+        &self,
+        until: Option<Lsn>,
+        take: impl AsyncFnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        self.peek(&self.client, until, take).await
     }
 
     async fn await_rows(&self) -> Result<()> {

@@ -130,6 +130,7 @@ impl Ledger for Live<'_> {
             if let Some((incident, events)) = save.repaired {
                 ledger.count_published(client, incident, events).await?;
             }
+            self.write_letters(client, &save.letters).await?;
             if save.settlement != Settlement::default() {
                 DeadLetters(&self.outbox)
                     .settle(client, &save.settlement)
@@ -159,6 +160,11 @@ impl Ledger for Live<'_> {
                 .await?;
             client.batch_execute("COMMIT").await?;
             self.ledger.replace(ledger);
+            if self.resolved.polls() && !save.letters.is_empty() {
+                DeadLetters(&self.outbox)
+                    .hide_from_polls(client, &save.letters)
+                    .await?;
+            }
             let commit_lsn = match self.resolved.polls() {
                 true => Lsn::ZERO,
                 false => flushed_lsn(client).await?,

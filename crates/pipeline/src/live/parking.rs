@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use outbox_connect::Mode;
+use outbox_connect::{Client, Mode};
 use outbox_event::{Digest, Row};
 use outbox_fault::{Fault, Policy, Result};
 use outbox_replication::Wire;
@@ -10,7 +10,6 @@ use outbox_table::{DeadLetters, Due, Letter, Order, literal};
 
 use super::Live;
 use super::database::promptly;
-use crate::SourceKind;
 use crate::rules::Parking;
 
 /// Corrected rows that are read in one step, beyond the first.
@@ -21,20 +20,26 @@ impl Live<'_> {
         DeadLetters(&self.outbox)
     }
 
-    async fn write_letters(&self, letters: &[Letter]) -> Result<()> {
-        if !self.has_dead_letter_table.get() {
-            self.client
-                .batch_execute(&DeadLetters::create_sql(&self.outbox.table))
-                .await?;
-            self.has_dead_letter_table.set(true);
+    /// `client` is in the transaction of a save.
+    pub(super) async fn write_letters(&self, client: &Client, letters: &[Letter]) -> Result<()> {
+        match letters.is_empty() {
+            true => Ok(()),
+            false => self.explain_refusal(letters, self.dead_letters().park(client, letters).await),
         }
-        self.dead_letters().park(&self.client, letters).await?;
-        if self.config.source == SourceKind::Poll {
-            self.dead_letters()
-                .hide_from_polls(&self.client, letters)
-                .await?;
-        }
-        Ok(())
+    }
+
+    fn explain_refusal(&self, letters: &[Letter], outcome: Result<()>) -> Result<()> {
+        outcome.map_err(|fault| match fault.problem().policy {
+            Policy::Wait => fault,
+            Policy::Block => Fault::DeadLetter {
+                id: letters[0].event_id.clone(),
+                cause: fault.to_string(),
+                fix: format!(
+                    "Create the table as `outbox-relay init --print` shows, if it is missing, and run `{}`",
+                    self.dead_letters().grant_sql()
+                ),
+            },
+        })
     }
 
     /// The letter for an oversize row lacks its large values, so the outbox must still have them.
@@ -97,23 +102,19 @@ impl Parking for Live<'_> {
         })
     }
 
-    async fn park(&self, letters: &[Letter]) -> Result<()> {
+    async fn prepare_for(&self, letters: &[Letter]) -> Result<()> {
         for letter in letters {
             if let Some(size_bytes) = letter.row.oversize_bytes {
                 self.require_original(letter, size_bytes).await?;
             }
         }
-        promptly(self.write_letters(letters)).await.map_err(|fault| match fault.problem().policy {
-            Policy::Wait => fault,
-            Policy::Block => Fault::DeadLetter {
-                id: letters[0].event_id.clone(),
-                cause: fault.to_string(),
-                fix: format!(
-                    "Create the table as `outbox-relay init --print` shows, if it is missing, and run `{}`",
-                    self.dead_letters().grant_sql()
-                ),
-            },
-        })
+        if !self.has_dead_letter_table.get() {
+            let create = DeadLetters::create_sql(&self.outbox.table);
+            let created = promptly(async { Ok(self.client.batch_execute(&create).await?) });
+            self.explain_refusal(letters, created.await)?;
+            self.has_dead_letter_table.set(true);
+        }
+        Ok(())
     }
 
     async fn due(&self) -> Result<Vec<Due>> {

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Live;
 use super::database::{SILENCE_LIMIT, promptly};
 use crate::SourceKind;
+use crate::rules::Writers;
 
 const SHORT_PAUSE: Duration = Duration::from_millis(10);
 /// Without a synchronous standby, a commit that is in the WAL is visible well within this.
@@ -56,14 +57,14 @@ impl Live<'_> {
     }
 
     /// A transaction whose commit is in the WAL and not yet visible still holds its lock on the table.
-    pub(super) async fn await_writers(&self) -> Result<()> {
+    pub(super) async fn watch_writers(&self, which: Writers) -> Result<()> {
         let query = "SELECT current_setting('synchronous_standby_names') <> ''";
         let waits_for_standby: bool = self.client.query_one(query, &[]).await?.get(0);
         let (started, mut reported) = (Instant::now(), false);
         let mut open = self.outbox.writers(&self.client).await?;
         while let Some((process, _)) = open.first() {
             if started.elapsed() > VISIBLE_WITHIN {
-                if !waits_for_standby {
+                if which == Writers::Committing && !waits_for_standby {
                     break;
                 } else if !std::mem::replace(&mut reported, true) {
                     tracing::warn!(

@@ -13,7 +13,7 @@ use outbox_checkpoint::Checkpoint;
 use outbox_router::Router;
 use outbox_table::AfterPublish;
 
-pub use ports::{Database, Facts, Ledger, Parking, Rows, Save, Saved};
+pub use ports::{Database, Facts, Ledger, Parking, Rows, Save, Saved, Writers};
 pub use recovery::{Consent, Plan, RowCounts};
 
 use crate::{Activity, Existing, SourceKind};

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use outbox_checkpoint::{Definition, Entry, Incident, Listing};
 use outbox_event::{Digest, EventIds, Lsn, Position, Row};
 use outbox_fault::Result;
+use outbox_publisher::Detail;
 use outbox_replication::Chunk;
 use outbox_table::{
     Census, Due, IdSequence, Letter, Mark, Marked, Observation, Selection, Server, Settlement,
@@ -32,6 +33,24 @@ pub struct Facts {
     pub has_uuid_column: bool,
 }
 
+impl Facts {
+    /// How much of a message it takes to tell it from another event. A uuid says it all.
+    pub fn detail(&self) -> Detail {
+        if self.has_uuid_column {
+            Detail::Headers
+        } else {
+            Detail::Whole
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Writers {
+    /// Their commit is in the WAL, and their rows are not yet visible.
+    Committing,
+    All,
+}
+
 /// Rows to look at, which need no snapshot in common with the slot.
 #[derive(Debug, Clone, Copy)]
 pub enum Rows<'a> {
@@ -55,15 +74,15 @@ pub trait Database: Ledger + Parking {
         sequence: &str,
         highest: i64,
         first: Option<i64>,
-        only_unmarked: bool,
+        with_marked_rows: bool,
     ) -> String;
 
     /// Fails unless the publication covers the table. With `create`, one that is missing is created.
     async fn ensure_publication(&self, create: bool) -> Result<()>;
     /// Drops the slot if there is one, and gives the position of the new one.
     async fn create_slot(&self) -> Result<Lsn>;
-    /// Returns once every row whose commit is in the WAL by now is visible.
-    async fn await_visibility(&self) -> Result<()>;
+    /// Returns once these of the transactions that have written to the table by now have ended.
+    async fn await_writers(&self, which: Writers) -> Result<()>;
 
     /// Gives `take` the selected rows of one snapshot, less those that the slot will send after `wal_from`.
     /// Gives their number.
@@ -79,8 +98,12 @@ pub trait Database: Ledger + Parking {
         rows: Rows<'_>,
         take: impl AsyncFnMut(Vec<Row>) -> Result<()>,
     ) -> Result<()>;
-    /// Shows the slot's rows, at least those that were committed through `until`, and leaves it where it is.
-    async fn peek_slot(&self, until: Lsn, take: impl AsyncFnMut(Row) -> Result<()>) -> Result<()>;
+    /// Shows the slot's rows through the commit at `until`, or all, and leaves the slot where it is.
+    async fn peek_slot(
+        &self,
+        until: Option<Lsn>,
+        take: impl AsyncFnMut(Row) -> Result<()>,
+    ) -> Result<()>;
     /// Pauses between two polls.
     async fn await_rows(&self) -> Result<()>;
     /// Gives `take` the slot's changes, and tells the slot what is `confirmed`. Fails if it is past `from`.
@@ -108,6 +131,8 @@ pub struct Save {
     /// The rows to delete, or to mark: the nth with `marks_after_micros + n`.
     pub marks: Vec<Mark>,
     pub marks_after_micros: i64,
+    /// To append to their queues, and those that leave theirs.
+    pub letters: Vec<Letter>,
     pub settlement: Settlement,
     pub definition: Option<Definition>,
     pub incident: Option<Incident>,
@@ -147,7 +172,8 @@ pub trait Ledger {
 #[expect(async_fn_in_trait, reason = "the relay runs on one thread")]
 pub trait Parking {
     async fn parked_keys(&self, found: impl FnMut(Digest)) -> Result<()>;
-    async fn park(&self, letters: &[Letter]) -> Result<()>;
+    /// Makes sure that a save can take these letters.
+    async fn prepare_for(&self, letters: &[Letter]) -> Result<()>;
     /// The front of each queue that may move, with corrected rows where a retry was asked for.
     async fn due(&self) -> Result<Vec<Due>>;
     async fn reject(&self, place: i64, reason: &str) -> Result<()>;

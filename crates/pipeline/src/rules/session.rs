@@ -3,13 +3,13 @@
 use outbox_checkpoint::{Checkpoint, Entry, Incident, ReusedIds, Store};
 use outbox_event::{Lsn, Position};
 use outbox_fault::{Fault, Result};
-use outbox_publisher::{Stream, StreamState};
+use outbox_publisher::{Detail, Stream, StreamState};
 use outbox_table::SlotState;
 use tokio::sync::watch;
 
 use super::delivery::{AlreadyStored, deliver};
 use super::recovery::{Evidence, plan_start};
-use super::{Consent, Database, Plan, Save, Session};
+use super::{Consent, Database, Plan, Save, Session, Writers};
 use crate::State;
 
 /// Everything exists, and the ledger and the checkpoint are ours.
@@ -19,6 +19,7 @@ pub struct Prepared {
     pub(super) stream: StreamState,
     pub(super) slot: Lsn,
     pub(super) wal_end: Lsn,
+    detail: Detail,
 }
 
 impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
@@ -28,7 +29,7 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             let prepared = self.prepare().await?;
             let after = prepared.checkpoint.read_back_after;
             Ok::<_, Fault>((
-                AlreadyStored::read_back(self.stream, after).await?,
+                AlreadyStored::read_back(self.stream, self.router, after, prepared.detail).await?,
                 prepared,
             ))
         };
@@ -65,7 +66,7 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         }
         if entry.is_repairing() {
             // A row whose commit lies before the slot's position would be in neither the table nor the WAL.
-            self.database.await_visibility().await?;
+            self.database.await_writers(Writers::Committing).await?;
         }
         if needs_slot || !entry.is_established {
             let is_first_read = entry.incident.is_none() && entry.table_read.is_some();
@@ -86,6 +87,7 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
                 _ => Lsn::ZERO,
             },
             wal_end: evidence.facts.wal_end,
+            detail: evidence.facts.detail(),
         })
     }
 

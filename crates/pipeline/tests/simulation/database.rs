@@ -1,18 +1,20 @@
 //! The model of Postgres, as the rules see it.
 
 use std::convert::Infallible;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
+use outbox_checkpoint::Definition;
 use outbox_event::{Lsn, Position, Row};
 use outbox_fault::{Fault, Result};
-use outbox_pipeline::rules::{Database, Facts, Feed};
-use outbox_pipeline::{AfterPublish, SourceKind};
-use outbox_replication::{Chunk, System};
-use outbox_table::{Census, HandedOff, Mark, Observation, Pass, Selection, SlotState};
+use outbox_pipeline::rules::{Database, Facts, Rows, Writers};
+use outbox_pipeline::{Activity, SourceKind};
+use outbox_replication::Chunk;
+use outbox_table::{Census, IdSequence, Observation, Pass, Selection, SlotState};
+use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::incidents::Incident;
-use crate::postgres::{COMMIT_RECORD_BYTES, Entry, INFINITY, Phase};
+use crate::planted::Bug;
+use crate::postgres::{COMMIT_RECORD_BYTES, Insert, Phase, TableRow};
 use crate::world::{Link, Model, Server};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -32,162 +34,162 @@ impl Link<'_> {
         self.query(write).await
     }
 
-    /// The keeper looks at the publication only once in a while.
-    fn note_unseen_hole(&self, model: &mut Model) {
-        if model.postgres.publication_version > self.publication_version {
-            model.allow_for_a_hole();
-        }
+    /// A request on the connection that has the lock. A relay that was replaced has lost only that one.
+    async fn on_source<T>(&self, effect: impl FnOnce(&mut Model) -> Result<T>) -> Result<T> {
+        self.call(Server::Postgres, |model| {
+            match model.lock_holder == Some(self.number) {
+                true => effect(model),
+                false => Err(Fault::PostgresAway("the lock was taken away".into())),
+            }
+        })
+        .await
     }
 
-    async fn send_wal(&self, slot: Lsn, feed: &Feed<'_>) -> Result<Infallible> {
+    async fn send_wal(
+        &self,
+        slot: Lsn,
+        mut take: impl AsyncFnMut(Chunk) -> Result<()>,
+    ) -> Result<Infallible> {
         let (mut next, mut sent) = (self.world.model().postgres.wal_index(slot), Lsn::ZERO);
+        let mut described = 0;
         loop {
             while sent == self.world.model().postgres.wal_end && self.is_open(Server::Postgres) {
                 self.world.changed.notified().await;
             }
-            let chunk = self.query(|model| model.wal_chunk(next)).await?;
-            self.note_unseen_hole(&mut self.world.model());
+            let chunk = self
+                .on_source(|model| Ok(model.wal_chunk(next, &mut described)))
+                .await?;
             next += chunk.rows.len();
             sent = chunk.boundary.unwrap_or(sent);
-            feed.wal(chunk).await?;
+            take(chunk).await?;
         }
     }
 
-    async fn take_feedback(&self, feed: &Feed<'_>) -> Result<Infallible> {
-        let mut confirmed = feed.confirmed();
+    async fn take_feedback(&self, mut confirmed: watch::Receiver<Lsn>) -> Result<Infallible> {
         loop {
             let lsn = *confirmed.borrow_and_update();
-            self.query(|model| model.confirm(lsn)).await?;
-            confirmed.changed().await.expect("the feed outlives this");
+            self.on_source(|model| {
+                model.confirm(lsn);
+                Ok(())
+            })
+            .await?;
+            confirmed.changed().await.expect("the sender outlives this");
         }
+    }
+
+    async fn give_rows(
+        &self,
+        rows: Vec<Row>,
+        mut take: impl AsyncFnMut(Vec<Row>) -> Result<()>,
+    ) -> Result<u64> {
+        let chunk_rows = self.world.model().rng.usize(1..8);
+        for chunk in rows.chunks(chunk_rows) {
+            take(chunk.to_vec()).await?;
+            self.travel(Server::Postgres).await?;
+        }
+        Ok(rows.len() as u64)
     }
 }
 
 impl Model {
     fn observation(&self) -> Observation {
+        let has_standby = self.scenario.has_standby && !self.has_bug(Bug::IgnoreStandby);
         Observation {
             now_micros: self.now_micros(),
-            coverage: self.postgres.publication_version.to_string(),
-            deleted_rows: self.postgres.deleted_rows,
-            wal_end: self.postgres.wal_end,
-            ..Observation::default()
+            coverage: format!("table/publication/{}", self.postgres.publication_version),
+            standby_lsn: has_standby.then_some(self.postgres.standby_lsn),
         }
     }
 
     /// A chunk may end inside a transaction.
-    fn wal_chunk(&mut self, next: usize) -> Chunk {
+    fn wal_chunk(&mut self, next: usize, described: &mut u32) -> Chunk {
         let (postgres, mut chunk) = (&self.postgres, Chunk::default());
         let end = postgres.wal.len().min(next + self.rng.usize(1..8));
-        for (index, &(position, id)) in postgres.wal.iter().enumerate().take(end).skip(next) {
-            chunk.rows.push(postgres.wal_row(position, id));
+        for (index, insert) in postgres.wal.iter().enumerate().take(end).skip(next) {
+            let mut row = insert.row();
+            if self.has_bug(Bug::IgnoreMarkOnInsert) {
+                row.values[4] = None;
+            }
+            chunk.rows.push(row);
+            chunk.follows_a_change |=
+                std::mem::replace(described, insert.publication_version) != *described;
             let following = postgres.wal.get(index + 1);
-            if following.is_none_or(|(following, _)| following.lsn != position.lsn) {
-                chunk.boundary = Some(Lsn(position.lsn.0 + COMMIT_RECORD_BYTES));
+            if following.is_none_or(|following| following.position.lsn != insert.position.lsn) {
+                chunk.boundary = Some(Lsn(insert.position.lsn.0 + COMMIT_RECORD_BYTES));
             }
         }
         if chunk.rows.is_empty() {
             chunk.boundary = Some(postgres.wal_end);
         }
+        chunk.follows_a_change &= !self.has_bug(Bug::IgnoreRelation);
+        self.postgres.sent_lsn = self
+            .postgres
+            .sent_lsn
+            .max(chunk.boundary.unwrap_or_default());
         chunk
     }
 
     pub fn confirm(&mut self, lsn: Lsn) {
         if matches!(self.postgres.slot, SlotState::At(slot) if slot < lsn) {
             self.note(format_args!("slot confirmed at {}", lsn.0));
-            self.check_progress("the slot", Position::before(lsn));
+            self.check_confirmation(lsn);
             self.postgres.move_slot(lsn);
         }
     }
 
-    fn select(&mut self, selection: &Selection, wal_from: Option<Position>) -> Result<Vec<Row>> {
-        if selection.pass == Pass::Once {
-            self.postgres.reveal_strays();
+    fn in_slot(&self) -> Result<&[Insert]> {
+        match self.postgres.slot {
+            SlotState::At(slot) => Ok(&self.postgres.wal[self.postgres.wal_index(slot)..]),
+            _ => Err(Fault::SourceMoved),
         }
+    }
+
+    fn select(&mut self, selection: &Selection, wal_from: Option<Position>) -> Result<Vec<Row>> {
         let postgres = &self.postgres;
-        let in_slot = match (wal_from, postgres.slot) {
-            (None, _) => &[],
-            (_, SlotState::At(slot)) => &postgres.wal[postgres.wal_index(slot)..],
-            _ => return Err(Fault::SourceMoved),
+        let in_slot = if wal_from.is_some() {
+            self.in_slot()?
+        } else {
+            &[]
         };
-        let in_range = |mark| {
-            let mut ranges = selection.marked.iter();
-            ranges.any(|&(after, through)| after < mark && mark <= through)
-        };
-        let is_selected = |&(id, entry): &(usize, &Entry)| {
-            entry.mark.is_none_or(in_range)
-                && !selection.except_ids.contains(&id.to_string())
+        let is_selected = |(_, row): &(usize, &TableRow)| {
+            (row.mark.is_none() || selection.with_marked_rows && row.is_marked())
+                && !selection.except_ids.contains(&row.id)
                 && !in_slot
                     .iter()
-                    .any(|&(at, other)| other == id && Some(at) > wal_from)
-                && !postgres.has_letter(id)
+                    .any(|insert| insert.row.id == row.id && Some(insert.position) > wal_from)
+                && !postgres.has_letter(&row.id)
         };
-        let ids = Vec::from_iter(postgres.table().filter(is_selected).map(|(id, _)| id));
-        let rows = Vec::from_iter(ids.iter().map(|&id| postgres.table_row(id)));
-        for (&id, row) in ids.iter().zip(&rows) {
-            self.allow_for_queueing(id, row);
-        }
-        if !ids.is_empty() || !selection.marked.is_empty() {
-            self.note(format_args!("a table read finds {ids:?}"));
+        let events = Vec::from_iter(postgres.table().filter(is_selected).map(|(event, _)| event));
+        let rows = Vec::from_iter(events.iter().map(|&event| postgres.table_row(event)));
+        if !events.is_empty() {
+            self.note(format_args!("a table read finds {events:?}"));
         }
         Ok(rows)
-    }
-
-    fn rounded(&self, micros: i64) -> i64 {
-        let resolution = self.scenario.mark_resolution_micros.unwrap_or(1);
-        (micros + resolution / 2) / resolution * resolution
-    }
-
-    fn hand_off(&mut self, marks: Vec<Mark>, after_micros: i64) -> HandedOff {
-        let mut outcome = HandedOff::default();
-        for (mark, n) in marks.into_iter().zip(1..) {
-            let (id, time) = (
-                mark.event_id.parse().unwrap(),
-                self.rounded(after_micros + n),
-            );
-            self.check_hand_off(id);
-            // Limit: a poll that is under way when a locked row's letter is released finds that row, and only
-            // the duplicate window stops it.
-            let may_be_locked =
-                !(self.scenario.short_duplicate_window && self.postgres.has_letter(id));
-            let entry = &mut self.postgres.rows[id];
-            if entry.deleted {
-                outcome.vanished = true;
-                continue;
-            } else if entry.locked && may_be_locked || entry.phase == Phase::Flushed {
-                outcome.deferred.push(mark);
-                continue;
-            } else if self.scenario.after_publish == AfterPublish::Delete {
-                entry.deleted = true;
-                self.postgres.deleted_rows += 1;
-            } else if entry.mark.replace(time).is_some_and(|old| old != INFINITY) {
-                // Limit: an older record places the first copy of a row that is marked anew too late.
-                self.ledger.hard_to_find.insert(id);
-            }
-            self.note(format_args!("row {id} is handed off at {time}"));
-        }
-        outcome
     }
 }
 
 impl Database for Link<'_> {
     async fn facts(&self) -> Result<Facts> {
         self.query(|model| Facts {
-            system: System {
-                id: 1,
-                timeline: 1,
-                wal_end: model.postgres.wal_end,
-                ancestors: Vec::new(),
+            server: match model.has_bug(Bug::IgnorePostgresRestart) && !self.is_copy {
+                true => outbox_table::Server::default(),
+                false => model.postgres.server,
+            },
+            address: match model.has_bug(Bug::IgnoreAddress) {
+                true => String::new(),
+                false => model.postgres.address.clone(),
             },
             observed: model.observation(),
-            table_oid: 1,
+            definition: Definition::default(),
             slot: match self.source {
                 SourceKind::Wal => model.postgres.slot,
                 SourceKind::Poll => SlotState::Missing,
             },
+            timeline: None,
+            wal_end: model.postgres.wal_end,
             signed: model.postgres.publication.is_some(),
-            mark_resolution_micros: model.scenario.mark_resolution_micros,
-            integer_ids: true,
-            started: UNIX_EPOCH + Duration::from_secs(model.postgres.boot.into()),
+            has_mark_column: model.scenario.has_marks,
+            has_uuid_column: !model.scenario.integer_ids,
         })
         .await
     }
@@ -202,21 +204,55 @@ impl Database for Link<'_> {
 
     async fn census(&self) -> Result<Census> {
         self.query(|model| {
-            let marks = || model.postgres.table().map(|(_, entry)| entry.mark);
+            let rows = || model.postgres.table().map(|(_, row)| row);
             Census {
-                rows: marks().count() as u64,
-                unmarked: marks().filter(Option::is_none).count() as u64,
+                rows: rows().count() as u64,
+                unmarked: rows().filter(|row| row.mark.is_none()).count() as u64,
+                marked: rows().filter(|row| row.is_marked()).count() as u64,
             }
         })
         .await
     }
 
-    async fn newest_mark(&self) -> Result<Option<i64>> {
+    async fn find_rows(&self, ids: &[String]) -> Result<Vec<(String, bool)>> {
         self.query(|model| {
-            let marks = model.postgres.table().filter_map(|(_, entry)| entry.mark);
-            marks.filter(|&mark| mark != INFINITY).max()
+            let (postgres, trusts) = (&model.postgres, model.has_bug(Bug::TrustGuard));
+            let is_guard = postgres
+                .ledger
+                .newest()
+                .is_some_and(|entry| entry.guard == ids);
+            let found = |id: &String| match trusts && is_guard {
+                true => Some((id.clone(), false)),
+                false => Some((id.clone(), postgres.rows[postgres.find(id)?].mark.is_none())),
+            };
+            ids.iter().filter_map(found).collect()
         })
         .await
+    }
+
+    async fn id_sequence(&self) -> Result<Option<IdSequence>> {
+        let sequence = |drawn| IdSequence {
+            name: "ids".into(),
+            drawn_through: Some(drawn),
+            role: String::new(),
+        };
+        self.query(|model| model.postgres.sequence.map(sequence))
+            .await
+    }
+
+    /// The operator reads the numbers back from the remedy.
+    fn renumber_sql(
+        &self,
+        _: &str,
+        highest: i64,
+        first: Option<i64>,
+        with_marked_rows: bool,
+    ) -> String {
+        format!(
+            "{highest} {} {}",
+            first.unwrap_or(i64::MAX),
+            u8::from(with_marked_rows)
+        )
     }
 
     async fn ensure_publication(&self, create: bool) -> Result<()> {
@@ -233,24 +269,23 @@ impl Database for Link<'_> {
         })
     }
 
-    async fn ensure_slot(&self, replace: bool) -> Result<Lsn> {
-        self.execute(|model| {
-            model.postgres.finish_transactions();
-            let lsn = match model.postgres.slot {
-                SlotState::At(lsn) if !replace => {
-                    if model.happened.contains(&Incident::PublicationToggled) {
-                        model.allow_for_a_hole();
-                    }
-                    lsn
-                }
-                _ => {
-                    model.postgres.slot_history.clear();
-                    model.postgres.wal_end
-                }
-            };
+    async fn create_slot(&self) -> Result<Lsn> {
+        self.on_source(|model| {
+            model.postgres.finish(|row| row.phase == Phase::Open);
+            model.postgres.write_other_wal();
+            let lsn = model.postgres.wal_end;
+            model.postgres.slot_history.clear();
             model.postgres.move_slot(lsn);
             model.note(format_args!("the slot is ready at {}", lsn.0));
-            lsn
+            Ok(lsn)
+        })
+        .await
+    }
+
+    async fn await_writers(&self, which: Writers) -> Result<()> {
+        self.execute(|model| match which {
+            Writers::Committing => model.postgres.finish(|row| row.phase == Phase::Flushed),
+            Writers::All => model.postgres.finish_transactions(),
         })
         .await
     }
@@ -259,19 +294,52 @@ impl Database for Link<'_> {
         &self,
         selection: Selection,
         wal_from: Option<Position>,
-        feed: &Feed<'_>,
+        _: &Activity,
+        take: impl AsyncFnMut(Vec<Row>) -> Result<()>,
     ) -> Result<u64> {
-        let select = |model: &mut Model| model.select(&selection, wal_from);
+        let select = |model: &mut Model| {
+            if selection.pass == Pass::Once {
+                model.postgres.reveal_strays();
+            }
+            model.select(&selection, wal_from)
+        };
+        self.give_rows(self.on_source(select).await?, take).await
+    }
+
+    async fn read_rows(
+        &self,
+        rows: Rows<'_>,
+        take: impl AsyncFnMut(Vec<Row>) -> Result<()>,
+    ) -> Result<()> {
+        let select = |model: &mut Model| match rows {
+            Rows::Selected(selection) => model.select(selection, None),
+            Rows::WithIds(ids) => {
+                let events = ids.iter().filter_map(|id| model.postgres.find(id));
+                Ok(events
+                    .map(|event| model.postgres.table_row(event))
+                    .collect())
+            }
+        };
         let rows = self.call(Server::Postgres, select).await?;
-        if wal_from.is_some() {
-            self.note_unseen_hole(&mut self.world.model());
+        self.give_rows(rows, take).await.map(drop)
+    }
+
+    async fn peek_slot(
+        &self,
+        until: Option<Lsn>,
+        mut take: impl AsyncFnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        let peek = |model: &mut Model| {
+            let inserts = model
+                .in_slot()?
+                .iter()
+                .filter(|insert| until.is_none_or(|until| insert.position.lsn <= until));
+            Ok(Vec::from_iter(inserts.map(Insert::row)))
+        };
+        for row in self.call(Server::Postgres, peek).await? {
+            take(row).await?;
         }
-        let chunk_rows = self.world.model().rng.usize(1..8);
-        for chunk in rows.chunks(chunk_rows) {
-            feed.rows(chunk.to_vec()).await?;
-            self.travel(Server::Postgres).await?;
-        }
-        Ok(rows.len() as u64)
+        Ok(())
     }
 
     async fn await_rows(&self) -> Result<()> {
@@ -281,15 +349,20 @@ impl Database for Link<'_> {
         Ok(())
     }
 
-    async fn follow_wal(&self, from: Position, feed: &Feed<'_>) -> Result<Infallible> {
-        let slot = match self.query(|model| model.postgres.slot).await? {
+    async fn follow_wal(
+        &self,
+        from: Position,
+        confirmed: watch::Receiver<Lsn>,
+        take: impl AsyncFnMut(Chunk) -> Result<()>,
+    ) -> Result<Infallible> {
+        let slot = match self.on_source(|model| Ok(model.postgres.slot)).await? {
             SlotState::At(slot) if slot <= from.lsn => slot,
             _ => return Err(Fault::SourceMoved),
         };
         tokio::select! {
             biased;
-            outcome = self.send_wal(slot, feed) => outcome,
-            outcome = self.take_feedback(feed) => outcome,
+            outcome = self.send_wal(slot, take) => outcome,
+            outcome = self.take_feedback(confirmed) => outcome,
         }
     }
 
@@ -297,26 +370,28 @@ impl Database for Link<'_> {
         self.query(|_| ()).await
     }
 
-    async fn hand_off(&self, marks: Vec<Mark>, after_micros: i64) -> Result<HandedOff> {
-        self.execute(|model| model.hand_off(marks, after_micros))
-            .await
-    }
-
     async fn mark_all(&self, at_micros: i64) -> Result<()> {
-        if self.world.model().scenario.mark_resolution_micros.is_none() {
+        if !self.world.model().scenario.has_marks {
             return Err(Fault::MissingColumn {
                 problem: "passing over rows needs a mark column".into(),
                 flag: String::new(),
             });
         }
         self.execute(|model| {
-            let time = model.rounded(at_micros);
-            let rows = model.postgres.rows.iter_mut();
-            for entry in rows.filter(|entry| entry.is_in_table()) {
-                entry.mark.get_or_insert(time);
+            for row in model
+                .postgres
+                .rows
+                .iter_mut()
+                .filter(|row| row.is_in_table())
+            {
+                row.mark.get_or_insert(at_micros);
             }
-            model.excuse(|_| true);
+            model.give_up(|_| true);
         })
         .await
+    }
+
+    async fn unmark(&self, _: (i64, i64)) -> Result<()> {
+        unreachable!("no checkpoint in format 1 is simulated")
     }
 }

@@ -6,7 +6,7 @@ use outbox_pipeline::SourceKind;
 use outbox_pipeline::rules::Parking;
 use outbox_table::{Due, Letter, Order, Settlement};
 
-use crate::postgres::{INFINITY, Postgres};
+use crate::postgres::{INFINITY, Postgres, event_number};
 use crate::world::{Link, Model};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,8 +19,10 @@ enum State {
     Published,
 }
 
+#[derive(Clone)]
 pub struct Parked {
-    id: usize,
+    pub event: usize,
+    id: String,
     key: Digest,
     row: Row,
     state: State,
@@ -33,15 +35,20 @@ impl Parked {
 }
 
 impl Postgres {
-    pub fn has_letter(&self, id: usize) -> bool {
+    pub fn has_letter(&self, id: &str) -> bool {
         let mut letters = self.letters.iter();
         letters.any(|letter| letter.id == id && letter.state != State::Published)
+    }
+
+    pub fn has_parked(&self, event: usize) -> bool {
+        let mut letters = self.letters.iter();
+        letters.any(|letter| letter.event == event && letter.state != State::Published)
     }
 
     /// Makes a hidden row wait again if its letter is gone.
     pub fn reveal_strays(&mut self) {
         for id in 0..self.rows.len() {
-            if self.rows[id].mark == Some(INFINITY) && !self.has_letter(id) {
+            if self.rows[id].mark == Some(INFINITY) && !self.has_letter(&self.rows[id].id) {
                 self.rows[id].mark = None;
             }
         }
@@ -67,17 +74,14 @@ impl Postgres {
             State::Due(order) => order,
             _ => Order::Publish,
         };
-        // Limit: a correction outlasts its row here. After a crash between deleting the row and its letter, the
-        // real letter is dead again although it was published.
-        let entry = &self.rows[letter.id];
-        let row = match order == Order::Retry && (entry.is_in_table() || entry.corrected) {
-            true => self.table_row(letter.id),
-            false => letter.row.clone(),
+        let row = match self.find(&letter.id).filter(|_| order == Order::Retry) {
+            Some(event) => self.table_row(event),
+            None => letter.row.clone(),
         };
         Due {
             place: place as i64,
             key: letter.key,
-            event_id: letter.id.to_string(),
+            event_id: letter.id.clone(),
             row: Row {
                 commit: letter.row.commit,
                 ..row
@@ -86,7 +90,7 @@ impl Postgres {
         }
     }
 
-    fn settle(&mut self, settlement: &Settlement) {
+    pub fn settle(&mut self, settlement: &Settlement) {
         let published = settlement
             .published
             .iter()
@@ -119,31 +123,24 @@ impl Model {
         let Some(letter) = letters.find(|letter| letter.state == State::Dead) else {
             return;
         };
-        let (id, entry) = (letter.id, &mut self.postgres.rows[letter.id]);
-        let order = match self.rng.u8(..4) == 0 || entry.deleted {
+        let (id, entry) = (letter.event, &mut self.postgres.rows[letter.event]);
+        let order = match self.rng.u8(..4) == 0 || entry.deleted || entry.id != letter.id {
             true => Order::Discard,
             false => Order::Retry,
         };
         letter.state = State::Due(order);
         entry.corrected |= order == Order::Retry && self.rng.u8(..5) > 0;
         if order == Order::Discard {
-            self.ledger.excused.insert(id);
+            self.truth.excused.insert(id);
         }
         self.note(format_args!("the operator orders {order:?} for {id}"));
     }
 
-    /// Limit: if the stream loses an event whose row has no mark, nothing says that it went out before its
-    /// aggregate's dead letter, and it queues behind that.
-    pub fn allow_for_queueing(&mut self, id: usize, row: &Row) {
-        let key = Digest::of(self.postgres.rows[id].key.to_string());
-        let has_mark = row.values.last().is_some_and(Option::is_some);
-        if self.ledger.stored.contains(&id) && !has_mark && self.postgres.queue(key).count() > 0 {
-            self.ledger.displaced.insert(id);
-        }
-    }
-
-    fn park(&mut self, letter: &Letter, hide_from_polls: bool) {
-        let id = letter.event_id.parse().unwrap();
+    pub fn park(&mut self, letter: &Letter) {
+        // Rows are hidden only where there are many letters.
+        let hide_from_polls =
+            self.scenario.has_marks && self.source == SourceKind::Poll && self.rng.bool();
+        let id = event_number(letter.row.values[3].as_ref().unwrap());
         let key = Digest::of(&letter.key);
         let state = match (&letter.reason, self.postgres.queue(key).next()) {
             (Some(_), _) => State::Dead,
@@ -151,10 +148,10 @@ impl Model {
             (None, None) => State::Due(Order::Publish),
         };
         self.note(format_args!("{id} is parked as {state:?}"));
-        if !self.postgres.has_letter(id) {
-            self.allow_for_queueing(id, &letter.row);
+        if !self.postgres.has_parked(id) {
             self.postgres.letters.push(Parked {
-                id,
+                event: id,
+                id: letter.event_id.clone(),
                 key,
                 row: letter.row.clone(),
                 state,
@@ -177,28 +174,13 @@ impl Parking for Link<'_> {
         .await
     }
 
-    async fn park(&self, letters: &[Letter]) -> Result<()> {
-        self.execute(|model| {
-            // Rows are hidden only where there are many letters.
-            let hides = model.scenario.mark_resolution_micros.is_some() && model.rng.bool();
-            for letter in letters {
-                model.park(letter, hides && self.source == SourceKind::Poll);
-            }
-        })
-        .await
+    async fn prepare_for(&self, _: &[Letter]) -> Result<()> {
+        self.query(|_| ()).await
     }
 
     async fn due(&self) -> Result<Vec<Due>> {
         self.query(|model| model.postgres.due(model.rng.usize(1..12)))
             .await
-    }
-
-    async fn settle(&self, settlement: &Settlement) -> Result<()> {
-        self.execute(|model| {
-            model.note(format_args!("{settlement:?}"));
-            model.postgres.settle(settlement);
-        })
-        .await
     }
 
     async fn reject(&self, place: i64, _: &str) -> Result<()> {

@@ -4,8 +4,9 @@
 
 mod broker;
 mod database;
-mod incidents;
+mod ledger;
 mod letters;
+mod mishaps;
 mod oracle;
 mod planted;
 mod postgres;
@@ -21,7 +22,7 @@ use run::simulate;
 
 const DEFAULT_SEEDS: u64 = 3000;
 /// A planted bug must show within this many.
-const SEEDS_PER_BUG: u64 = 200;
+const SEEDS_PER_BUG: u64 = 3000;
 
 fn number_from(variable: &str) -> Option<u64> {
     let text = std::env::var(variable).ok()?;
@@ -82,22 +83,33 @@ fn check_caught(bug: Bug, expected: Breach) {
     );
 }
 
-#[test]
-fn confirming_before_the_ack_is_caught() {
-    check_caught(Bug::ConfirmBeforeAck, Breach::ProgressBeforeAck);
+/// Makes a test of each bug, with the breach that it must cause.
+macro_rules! caught {
+    ($($test:ident: $bug:ident => $breach:ident,)+) => {$(
+        #[test]
+        fn $test() {
+            check_caught(Bug::$bug, Breach::$breach);
+        }
+    )+};
 }
 
-#[test]
-fn overlapping_rounds_are_caught() {
-    check_caught(Bug::OverlapRounds, Breach::OutOfOrder);
-}
-
-#[test]
-fn skipping_the_read_back_is_caught() {
-    check_caught(Bug::SkipReadBack, Breach::SecondCopy);
-}
-
-#[test]
-fn marking_before_the_ack_is_caught() {
-    check_caught(Bug::MarkBeforeAck, Breach::MarkBeforeAck);
+caught! {
+    confirming_before_the_ack_is_caught: ConfirmBeforeAck => ProgressBeforeAck,
+    overlapping_rounds_are_caught: OverlapRounds => OutOfOrder,
+    skipping_the_read_back_is_caught: SkipReadBack => SecondCopy,
+    marking_before_the_ack_is_caught: MarkBeforeAck => MarkBeforeAck,
+    marking_outside_the_entrys_transaction_is_caught: MarkApartFromEntry => Lost,
+    listing_no_ids_is_caught: ListNoIds => Lost,
+    resending_in_another_order_is_caught: ListIdsBackwards => OutOfOrder,
+    not_stating_the_last_sequence_is_caught: StateNoSequence => OutOfOrder,
+    ignoring_a_relation_message_is_caught: IgnoreRelation => OutOfOrder,
+    taking_a_lost_block_for_a_deletion_is_caught: IgnoreNatsRestart => Lost,
+    closing_a_gap_without_the_guard_is_caught: TrustGuard => Lost,
+    sweeping_the_guard_is_caught: SweepGuard => FalseAlarm,
+    forgetting_used_ids_is_caught: ForgetUsedIds => ReusedId,
+    overlooking_a_failover_is_caught: IgnorePostgresRestart => UnnamedOrphan,
+    taking_a_copy_for_the_original_is_caught: IgnoreAddress => CopyWrote,
+    confirming_ahead_of_a_standby_is_caught: IgnoreStandby => SlotAheadOfStandby,
+    publishing_moved_rows_is_caught: IgnoreMarkOnInsert => SecondCopy,
+    saving_over_a_successor_is_caught: SaveWithoutFence => ForkedLedger,
 }

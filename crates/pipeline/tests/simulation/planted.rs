@@ -1,10 +1,10 @@
-//! Classic bugs, put between the rules and the stream to show that the simulation catches them.
+//! Bugs that show that the simulation catches them. Those of sending are put between the rules and the stream
+//! here. The others take from the rules what one of them depends on, in the model that provides it.
 
-use outbox_event::{Digest, Event, Lsn};
+use outbox_event::{Event, Lsn};
 use outbox_fault::Result;
-use outbox_pipeline::rules::Database;
 use outbox_pipeline::{Activity, AfterPublish};
-use outbox_publisher::{Ack, Occupant, Stream, StreamState};
+use outbox_publisher::{Ack, Detail, Occupant, Stored, Stream, StreamState};
 use outbox_table::Mark;
 
 use crate::broker::event_id;
@@ -16,6 +16,20 @@ pub enum Bug {
     OverlapRounds,
     SkipReadBack,
     MarkBeforeAck,
+    MarkApartFromEntry,
+    ListNoIds,
+    ListIdsBackwards,
+    StateNoSequence,
+    IgnoreRelation,
+    IgnoreNatsRestart,
+    TrustGuard,
+    SweepGuard,
+    ForgetUsedIds,
+    IgnorePostgresRestart,
+    IgnoreAddress,
+    IgnoreStandby,
+    IgnoreMarkOnInsert,
+    SaveWithoutFence,
 }
 
 pub struct Planted<'a> {
@@ -34,12 +48,13 @@ impl Planted<'_> {
             }
             Some(Bug::MarkBeforeAck) if !keeps => {
                 let mark = |event: &&Event| Mark {
-                    event_id: event_id(event).to_string(),
+                    event_id: event_id(event).into(),
                     xid: 0,
                 };
-                let now = self.link.observe().await?.now_micros;
-                let marks = events.iter().map(mark).collect();
-                self.link.hand_off(marks, now).await.map(drop)
+                let marks = Vec::from_iter(events.iter().map(mark));
+                self.link
+                    .query(|model| drop(model.mark_or_delete(&marks)))
+                    .await
             }
             _ => Ok(()),
         }
@@ -59,10 +74,15 @@ impl Stream for Planted<'_> {
         self.link.occupant(sequence).await
     }
 
-    async fn read_back(&self, after: u64, found: impl FnMut(Digest, u64)) -> Result<()> {
+    async fn read_back(
+        &self,
+        after: u64,
+        detail: Detail,
+        found: impl FnMut(&Stored),
+    ) -> Result<()> {
         match self.bug {
             Some(Bug::SkipReadBack) => Ok(()),
-            _ => self.link.read_back(after, found).await,
+            _ => self.link.read_back(after, detail, found).await,
         }
     }
 

@@ -9,11 +9,12 @@ use fastrand::Rng;
 use outbox_fault::{Fault, Result};
 use outbox_pipeline::SourceKind;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::broker::{Broker, OpenBatch};
-use crate::incidents::Incident;
-use crate::oracle::{Breach, Ledger};
+use crate::mishaps::Mishap;
+use crate::oracle::{Breach, Truth};
+use crate::planted::Bug;
 use crate::postgres::Postgres;
 use crate::scenario::{Scenario, pick};
 
@@ -27,10 +28,19 @@ pub struct Model {
     pub source: SourceKind,
     pub postgres: Postgres,
     pub broker: Broker,
-    pub ledger: Ledger,
+    /// What a restore or a failover goes back to.
+    pub backup: Option<Postgres>,
+    /// A copy of the database, for a relay that must stay out of this NATS.
+    pub copy: Option<Postgres>,
+    pub truth: Truth,
+    pub bug: Option<Bug>,
+    /// The session that holds the outbox's lock, and one that is frozen until a time.
+    pub lock_holder: Option<u32>,
+    pub frozen: Option<(u32, Instant)>,
+    sessions: u32,
     /// Faults are injected only while this holds.
     pub stormy: bool,
-    pub happened: Vec<Incident>,
+    pub happened: Vec<Mishap>,
     /// Asks the relay's process to finish and exit.
     pub stop: watch::Sender<bool>,
     pub trace: Option<Vec<String>>,
@@ -42,6 +52,10 @@ impl Model {
     /// The database's clock. No two calls see the same time.
     pub fn now_micros(&self) -> i64 {
         EPOCH_MICROS + self.started.elapsed().as_micros() as i64 + 10 * self.calls
+    }
+
+    pub fn has_bug(&self, bug: Bug) -> bool {
+        self.bug == Some(bug)
     }
 
     pub fn chance(&mut self, percent: u8) -> bool {
@@ -69,15 +83,21 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, traced: bool) -> Self {
+    pub fn new(seed: u64, bug: Option<Bug>, traced: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let scenario = Scenario::draw(&mut rng);
         let model = Model {
             rng,
             source: scenario.source,
-            postgres: Postgres::new(),
+            postgres: Postgres::new(scenario.integer_ids),
             broker: Broker::default(),
-            ledger: Ledger::default(),
+            backup: None,
+            copy: None,
+            truth: Truth::default(),
+            bug,
+            lock_holder: None,
+            frozen: None,
+            sessions: 0,
             stormy: true,
             happened: Vec::new(),
             stop: watch::Sender::new(false),
@@ -102,22 +122,21 @@ impl World {
         change(&mut self.model())
     }
 
-    pub fn connect(&self) -> Link<'_> {
+    pub fn connect(&self, is_copy: bool) -> Link<'_> {
         let mut model = self.model();
-        // Limit: only the duplicate window can stop a message that arrives after the read-back, or a row that
-        // went out from the WAL and becomes visible after a switch to polling.
-        if model.scenario.short_duplicate_window {
+        // Only the duplicate window stops a message that arrives after the read-back: guarantee 4.
+        if model.scenario.short_duplicate_window && !is_copy {
             model.land_stragglers();
-            if model.happened.contains(&Incident::SwitchSource) {
-                model.postgres.finish_transactions();
-            }
         }
+        model.sessions += 1;
         Link {
             world: self,
+            number: model.sessions,
+            is_copy,
             source: model.source,
-            publication_version: model.postgres.publication_version.max(1),
             postgres_boot: model.postgres.boot,
             broker_boot: model.broker.boot,
+            checked_epoch: Cell::new(model.broker.epoch),
             revision: Cell::new(0),
             open_batch: RefCell::default(),
         }
@@ -134,10 +153,13 @@ pub enum Server {
 pub struct Link<'a> {
     pub world: &'a World,
     pub source: SourceKind,
-    pub publication_version: u32,
+    pub number: u32,
+    pub is_copy: bool,
+    /// The stream's epoch when this session last made sure that it had lost nothing.
+    pub checked_epoch: Cell<u32>,
     postgres_boot: u32,
     broker_boot: u32,
-    /// The revision of the record that this session last saw.
+    /// The revision of the checkpoint that this session last saw.
     pub revision: Cell<usize>,
     pub open_batch: RefCell<OpenBatch>,
 }
@@ -150,7 +172,18 @@ impl Link<'_> {
         effect: impl FnOnce(&mut Model) -> Result<T>,
     ) -> Result<T> {
         self.travel(server).await?;
-        let outcome = effect(&mut self.world.model());
+        let outcome = {
+            let model = &mut *self.world.model();
+            let swap = |model: &mut Model| {
+                if let Some(copy) = model.copy.as_mut().filter(|_| self.is_copy) {
+                    std::mem::swap(copy, &mut model.postgres);
+                }
+            };
+            swap(model);
+            let outcome = effect(model);
+            swap(model);
+            outcome
+        };
         self.travel(server).await?;
         outcome
     }
@@ -159,12 +192,18 @@ impl Link<'_> {
         if let Some(pause) = self.delay() {
             sleep(pause).await;
         }
+        let frozen = self.world.model().frozen;
+        if let Some((_, until)) =
+            frozen.filter(|&(session, until)| session == self.number && until > Instant::now())
+        {
+            sleep_until(until).await;
+        }
         let (fails, crashes) = {
             let mut model = self.world.model();
             let percent = model.scenario.failure_percent;
             (model.chance(percent) && model.rng.bool(), model.chance(50))
         };
-        if fails && crashes || self.world.model().ledger.breach.is_some() {
+        if fails && crashes || self.world.model().truth.breach.is_some() {
             self.world.crashed.notify_waiters();
             return pending().await;
         }
@@ -190,11 +229,24 @@ impl Link<'_> {
         model.chance(percent).then(|| model.pause() / 4)
     }
 
+    pub fn is_connected(&self, model: &Model) -> bool {
+        self.postgres_boot == model.postgres.boot
+    }
+
     pub fn is_open(&self, server: Server) -> bool {
         let model = self.world.model();
         match server {
-            Server::Postgres => self.postgres_boot == model.postgres.boot,
+            Server::Postgres => self.is_copy || self.is_connected(&model),
             Server::Nats => self.broker_boot == model.broker.boot,
+        }
+    }
+}
+
+impl Drop for Link<'_> {
+    fn drop(&mut self) {
+        // A panic may have left the model borrowed.
+        if let Ok(mut model) = self.world.model.try_borrow_mut() {
+            model.lock_holder.take_if(|holder| *holder == self.number);
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::cell::{Cell, Ref, RefCell};
 use std::time::Duration;
 
-use outbox_checkpoint::{Entry, ReusedIds};
+use outbox_checkpoint::{Entry, ReusedIds, UsedIds};
 use outbox_event::{EventIds, Lsn, Position};
 use outbox_publisher::LastMessage;
-use outbox_table::{Mark, Settlement};
+use outbox_table::{Letter, Mark, Settlement};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
@@ -69,6 +69,9 @@ pub(super) struct Unsaved {
     pub events: Events,
     pub last_message: Option<LastMessage>,
     pub settlement: Settlement,
+    pub letters: Vec<Letter>,
+    /// Of events that the read-back found, and whose rows are gone.
+    pub unmet_ids: UsedIds,
     pub progress: Progress,
     pub read_back_after: Option<u64>,
     pub reused_ids: Option<ReusedIds>,

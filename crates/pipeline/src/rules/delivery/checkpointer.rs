@@ -1,12 +1,12 @@
-//! Saves progress, always in one order: the ack, one transaction with the marks and the ledger's entry, the
-//! checkpoint, the slot.
+//! Saves progress, always in one order: the ack, one transaction with the marks, the dead letters and the
+//! ledger's entry, the checkpoint, the slot.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::convert::Infallible;
 use std::time::Duration;
 
 use outbox_checkpoint::{Checkpoint, Entry, Store};
-use outbox_event::{Lsn, Position};
+use outbox_event::{Lsn, Position, integer_id};
 use outbox_fault::{Fault, Result};
 use outbox_publisher::Stream;
 use outbox_table::{Marked, Observation, Settlement};
@@ -99,7 +99,10 @@ impl<'a, D: Database, S: Stream, C: Store> Checkpointer<'a, D, S, C> {
         let (is_awaited, has_passed_events) =
             (unsaved.is_awaited, unsaved.progress.last_event.is_some());
         let mut save = self.take_in(unsaved, &observed);
-        let must_save = has_events || has_passed_events || save.settlement != Settlement::default();
+        let must_save = has_events
+            || has_passed_events
+            || !save.letters.is_empty()
+            || save.settlement != Settlement::default();
         let is_due = self.is_due(must_save, is_awaited);
         if is_due || !save.marks.is_empty() {
             let prunes = !has_events || self.next.number.is_multiple_of(PRUNE_EVERY);
@@ -130,6 +133,12 @@ impl<'a, D: Database, S: Stream, C: Store> Checkpointer<'a, D, S, C> {
             .ids
             .integers()
             .for_each(|id| next.used_ids.insert(id));
+        next.used_ids.extend(&unsaved.unmet_ids);
+        let parked = unsaved
+            .letters
+            .iter()
+            .filter_map(|letter| integer_id(letter.event_id.as_bytes()));
+        parked.for_each(|id| next.parked_ids.insert(id));
         if !events.ids.is_empty() {
             next.guard = events.ids.sample(GUARD_ROWS);
         }
@@ -145,9 +154,15 @@ impl<'a, D: Database, S: Stream, C: Store> Checkpointer<'a, D, S, C> {
                 .zip(Some(std::mem::take(&mut next.repaired_events)));
         }
         let mut marks = events.marks;
-        marks.splice(..0, next.owed_marks.iter().cloned());
         if self.session.config.keeps_rows() {
-            (marks, next.owed_marks) = Default::default();
+            next.owed_marks.clear();
+        } else if !next.rereads_marked_rows() {
+            marks.splice(..0, std::mem::take(&mut next.owed_marks));
+        } else if !next.owed_marks.is_empty() {
+            // The stream may lack their events, so their rows must stay until those are sent again.
+            let sent = HashSet::<_>::from_iter(marks.iter().map(|mark| &mark.event_id));
+            next.owed_marks
+                .retain(|owed| !sent.contains(&owed.event_id));
         }
         let count = marks.len() as i64;
         let marks_after_micros = self.last_mark_micros.max(observed.now_micros - count);
@@ -155,6 +170,7 @@ impl<'a, D: Database, S: Stream, C: Store> Checkpointer<'a, D, S, C> {
         Save {
             follows: next.number,
             ids: events.ids,
+            letters: unsaved.letters,
             settlement: unsaved.settlement,
             marks,
             marks_after_micros,
@@ -169,6 +185,7 @@ impl<'a, D: Database, S: Stream, C: Store> Checkpointer<'a, D, S, C> {
         let unmoved = Entry {
             position: saved.position,
             read_back_after: saved.read_back_after,
+            owed_marks: saved.owed_marks.clone(),
             ..self.next.clone()
         };
         let lsn = |entry: &Entry| entry.position.map_or(0, |position| position.lsn.0);
@@ -188,15 +205,20 @@ impl<'a, D: Database, S: Stream, C: Store> Checkpointer<'a, D, S, C> {
     /// Unless the entry `is_due`, it is written only if an owed mark could be made.
     async fn save(&mut self, save: Save, is_due: bool) -> Result<()> {
         let finish = |marked: Marked, _| {
-            let owed = marked.deferred.iter();
-            if owed.map(|mark| mark.event_id.len() + 12).sum::<usize>() > MAX_OWED_BYTES {
+            let owed_marks = [self.next.owed_marks.clone(), marked.deferred].concat();
+            if owed_marks
+                .iter()
+                .map(|mark| mark.event_id.len() + 12)
+                .sum::<usize>()
+                > MAX_OWED_BYTES
+            {
                 return Err(Fault::MarksHeld);
             }
-            let is_news = is_due || marked.deferred != self.next.owed_marks;
+            let is_news = is_due || owed_marks != self.acked.entry().owed_marks;
+            self.next.owed_marks = owed_marks;
             Ok(is_news.then(|| Entry {
                 number: self.next.number + 1,
                 rows_vanish: self.next.rows_vanish || marked.vanished,
-                owed_marks: marked.deferred,
                 ..self.next.clone()
             }))
         };

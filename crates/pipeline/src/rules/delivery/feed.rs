@@ -127,6 +127,19 @@ impl<'a> Feed<'a> {
         })
     }
 
+    /// For an event from the WAL whose id another event has had. The position makes it unique, and never changes.
+    pub fn route_with_position_in_id(&self, item: Item) -> Result<Item> {
+        let position = item
+            .row
+            .commit
+            .map(|commit| commit.position)
+            .unwrap_or_default();
+        let (id, mut row) = (format!("{}-{position}", item.event_id()), item.row);
+        let column = self.router.borrow_mut().id_column(&row)?;
+        row.values[column] = Some(id.into());
+        self.route(row)
+    }
+
     fn append<T>(&self, add: impl FnOnce(&mut Round) -> T) -> T {
         self.filled.notify_one();
         add(self.queue.borrow_mut().get_or_insert_default())

@@ -22,7 +22,7 @@ use outbox_table::Mark;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-pub(super) use stored::AlreadyStored;
+pub(super) use stored::{AlreadyStored, content_of_message};
 
 use super::session::Prepared;
 use super::{Database, Session};
@@ -52,6 +52,7 @@ pub(super) async fn deliver<D: Database, S: Stream, C: Store>(
         stream,
         slot,
         wal_end,
+        ..
     } = prepared;
     let acked = &AckedWork::new(entry, slot);
     let feed = &Feed::new(
@@ -167,11 +168,12 @@ impl<'a, D: Database, S: Stream, C: Store> Delivery<'a, D, S, C> {
                 None => break letters,
             }
         };
+        self.prepare_for(&letters).await?;
         self.acknowledge(sent).await?;
-        self.park(letters).await?;
         activity.acknowledged(progress.lsn(), &commit_times);
         self.holds_read_back &= !progress.repair_done;
         self.advance(progress);
+        self.park(letters).await;
         if caught_up && !self.caught_up {
             self.caught_up = true;
             // A session that starts well and fails at its first save is not delivering.
@@ -239,12 +241,15 @@ impl<'a, D: Database, S: Stream, C: Store> Delivery<'a, D, S, C> {
 
     /// The work that no round brings. True if there is more of it at once.
     async fn tend(&mut self) -> Result<bool> {
-        // Until then the source may still repeat events that are parked.
+        // Until then the source may still bring events that the read-back found.
         if self.caught_up {
             if self.release().await? {
                 return Ok(true);
             }
-            self.feed.stored.take();
+            let mut stored = self.feed.stored.borrow_mut();
+            stored.stop_awaiting(!self.parked.is_empty());
+            self.acked
+                .add(|unsaved| unsaved.unmet_ids.clone_from(&stored.gone));
         }
         if self.last_heard.elapsed() >= IDLE_CHECK {
             // This notices a stream that was deleted, and keeps others' messages out of the next read-back.

@@ -23,13 +23,8 @@ impl<D: Database, S: Stream, C: Store> Delivery<'_, D, S, C> {
         for item in items {
             let key = Digest::of(&item.identity.key);
             let behind_another = self.parked.contains(&key);
-            let is_stored = |event: &Event| {
-                self.feed
-                    .stored
-                    .borrow()
-                    .position(event.message_id())
-                    .is_some()
-            };
+            let is_stored =
+                |event: &Event| self.feed.stored.borrow().find(event.message_id()).is_some();
             let sent_once = |event| item.published_before || is_stored(event);
             if item
                 .event
@@ -56,26 +51,29 @@ impl<D: Database, S: Stream, C: Store> Delivery<'_, D, S, C> {
         (flowing, letters)
     }
 
-    pub(super) async fn park(&self, letters: Vec<Letter>) -> Result<()> {
-        let mut dead = letters
-            .iter()
-            .filter(|letter| letter.reason.is_some())
-            .peekable();
-        if dead.peek().is_some() {
+    pub(super) async fn prepare_for(&self, letters: &[Letter]) -> Result<()> {
+        if letters.iter().any(|letter| letter.reason.is_some()) {
             self.require_known_size_limit().await?;
-            // What went before a dead letter must be on record, or a restart could park it behind.
-            self.acked.save().await;
         }
-        if !letters.is_empty() {
-            self.session.database.park(&letters).await?;
+        match letters.is_empty() {
+            true => Ok(()),
+            false => self.session.database.prepare_for(letters).await,
         }
-        dead.for_each(|letter| {
-            report(
-                &letter.event_id,
-                letter.reason.as_deref().unwrap_or_default(),
-            )
-        });
-        Ok(())
+    }
+
+    /// Call this in one go with the round's events and progress, so that one save takes them all.
+    pub(super) async fn park(&self, letters: Vec<Letter>) {
+        if letters.is_empty() {
+            return;
+        }
+        let dead = letters
+            .iter()
+            .filter_map(|letter| Some((letter.event_id.clone(), letter.reason.clone()?)));
+        let dead = Vec::from_iter(dead);
+        self.acked.add(|unsaved| unsaved.letters.extend(letters));
+        self.acked.save().await;
+        dead.iter()
+            .for_each(|(event_id, reason)| report(event_id, reason));
     }
 
     /// No event is given up for its size under a limit that has been raised. The next session knows the new one.
@@ -99,8 +97,6 @@ impl<D: Database, S: Stream, C: Store> Delivery<'_, D, S, C> {
             self.decisions_are_newer = true;
             return Ok(false);
         }
-        // A letter may leave the table only when the source will not bring it again.
-        self.acked.save().await;
         let keys = BTreeSet::from_iter(due.iter().map(|letter| letter.key));
         let (mut items, mut rejected, mut stuck) = (Vec::new(), Vec::new(), HashSet::new());
         let mut settlement = Settlement::default();

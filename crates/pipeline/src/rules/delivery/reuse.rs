@@ -7,6 +7,8 @@ use outbox_fault::Result;
 use super::feed::{Feed, Item};
 use crate::rules::Database;
 
+/// The default knows only what the read-back found.
+#[derive(Default)]
 pub(super) struct IdCheck {
     /// The ledger's, and those that have been queued since.
     used: UsedIds,
@@ -17,7 +19,13 @@ pub(super) struct IdCheck {
 }
 
 impl IdCheck {
-    pub fn new(entry: &Entry) -> Self {
+    pub fn for_wal(entry: &Entry) -> Self {
+        let mut check = Self::for_table(entry);
+        check.used.extend(&entry.parked_ids);
+        check
+    }
+
+    pub fn for_table(entry: &Entry) -> Self {
         Self {
             used: entry.used_ids.clone(),
             forgotten_id: None,
@@ -36,21 +44,34 @@ impl IdCheck {
             return false;
         };
         let event = item.event.as_ref().ok();
-        let stored_at = event.and_then(|event| feed.stored.borrow().position(event.message_id()));
+        let stored =
+            event.and_then(|event| Some((event, feed.stored.borrow().find(event.message_id())?)));
         let id = integer_id(id);
-        let earlier_use = id.map(|id| self.used.look_up(id));
+        let earlier_use = id.map(|id| match feed.stored.borrow().gone.look_up(id) {
+            IdUse::Used => IdUse::Used,
+            _ => self.used.look_up(id),
+        });
         if let Some(id) = id {
             self.used.insert(id);
         }
-        match (stored_at, item.row.commit, earlier_use) {
-            (Some(stored_at), Some(commit), _) if stored_at != Position::default() => {
-                stored_at != commit.position
-            }
-            (Some(_), _, Some(IdUse::New | IdUse::Unknown)) | (_, _, None | Some(IdUse::New)) => {
-                false
-            }
-            (_, _, Some(IdUse::Used)) => true,
-            (None, _, Some(IdUse::Unknown)) => {
+        match (stored, earlier_use) {
+            (Some((event, stored)), _) => match item.row.commit {
+                Some(commit)
+                    if stored.position != Position::default()
+                        && stored.position != commit.position =>
+                {
+                    true
+                }
+                // A marked row may have been edited since.
+                _ if feed.router.borrow_mut().mark(&item.row).is_some() => false,
+                _ => {
+                    earlier_use == Some(IdUse::Used)
+                        || stored.content != feed.router.borrow().content(event.key(), &event.body)
+                }
+            },
+            (None, None | Some(IdUse::New)) => false,
+            (None, Some(IdUse::Used)) => true,
+            (None, Some(IdUse::Unknown)) => {
                 self.forgotten_id = id;
                 self.sound_at != Some(self.used.highest())
             }

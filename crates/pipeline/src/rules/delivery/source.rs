@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::convert::Infallible;
 
-use outbox_checkpoint::{Entry, Resend, ReusedIds, Store, TableRead};
-use outbox_event::{Digest, Lsn, Position, Row};
+use outbox_checkpoint::{Entry, IdUse, Resend, ReusedIds, Store, TableRead};
+use outbox_event::{Digest, Lsn, Position, Row, integer_id};
 use outbox_fault::{Fault, Result};
 use outbox_publisher::Stream;
 use outbox_replication::Chunk;
@@ -40,7 +40,7 @@ impl<D: Database, S: Stream, C: Store> Source<'_, D, S, C> {
         if entry.is_repairing() {
             let mut resent = HashSet::new();
             if let Some(resend) = entry.resend {
-                self.resend(resend, &mut resent).await?;
+                self.resend(&entry, resend, &mut resent).await?;
                 self.feed.settle().await;
             }
             if let Some(read) = entry.table_read {
@@ -60,26 +60,35 @@ impl<D: Database, S: Stream, C: Store> Source<'_, D, S, C> {
     }
 
     /// Sends the listed events that the stream lacks, in the order that they first had.
-    async fn resend(&self, resend: Resend, resent: &mut HashSet<Digest>) -> Result<()> {
+    async fn resend(
+        &self,
+        entry: &Entry,
+        resend: Resend,
+        resent: &mut HashSet<Digest>,
+    ) -> Result<()> {
         let (
             Session {
                 database, router, ..
             },
             mut number,
         ) = (self.session, resend.after);
+        let mut seen = HashSet::new();
         while let Some((next, ids)) = database.next_events(number, resend.through).await? {
             number = next;
             let is_due = |id: &String| {
                 let message_id = router.message_id(id.as_bytes());
-                resent.insert(Digest::of(id))
-                    && self.feed.stored.borrow().position(&message_id).is_none()
+                seen.insert(Digest::of(id)) && self.feed.stored.borrow().find(&message_id).is_none()
             };
             for ids in Vec::from_iter(ids.iter().filter(is_due)).chunks(IDS_PER_QUERY) {
                 let mut awaited = ids.iter();
                 let take = async |rows: Vec<Row>| {
                     let mut items = self.route(rows)?;
+                    items.retain(|item| {
+                        entry.may_be_published_row(&item.event_id(), !item.published_before)
+                    });
                     for item in &mut items {
                         item.published_before = true;
+                        resent.insert(Digest::of(&*item.event_id()));
                         let is_next = awaited.next().is_some_and(|id| *id == item.event_id());
                         if !is_next && !resend.accepts_missing_rows {
                             // The next start names what has gone meanwhile.
@@ -100,9 +109,14 @@ impl<D: Database, S: Stream, C: Store> Source<'_, D, S, C> {
 
     async fn read_table(&self, read: TableRead, resent: &HashSet<Digest>) -> Result<()> {
         let (session, entry) = (self.session, self.acked.entry().clone());
+        let owed = HashSet::<String>::from_iter(owed_ids(&entry));
         let selection = Selection {
             with_marked_rows: read.with_marked_rows,
-            except_ids: owed_ids(&entry),
+            except_ids: if read.with_marked_rows {
+                Vec::new()
+            } else {
+                owed_ids(&entry)
+            },
             ..Selection::default()
         };
         // What holds after the snapshot was taken has held for the snapshot too.
@@ -112,7 +126,10 @@ impl<D: Database, S: Stream, C: Store> Source<'_, D, S, C> {
                 read.guarded_gap.is_none() || session.missing_from_guard(&entry).await?.is_empty();
             is_guarded.then_some(()).ok_or(Fault::SourceMoved)
         };
-        let (mut is_checked, mut ids) = (false, IdCheck::new(&entry));
+        let (mut is_checked, mut ids) = (false, IdCheck::for_table(&entry));
+        if read.may_repeat {
+            ids = IdCheck::default();
+        }
         let take = async |rows: Vec<Row>| {
             if !std::mem::replace(&mut is_checked, true) {
                 check_snapshot().await?;
@@ -121,11 +138,18 @@ impl<D: Database, S: Stream, C: Store> Source<'_, D, S, C> {
             items.retain(|item| {
                 resent.is_empty() || !resent.contains(&Digest::of(&*item.event_id()))
             });
-            match read.may_repeat {
-                true => self.push_rows(items).await,
-                false => self.push_new_rows(items, &mut ids).await?,
+            for item in &mut items {
+                let is_used = item
+                    .identity
+                    .id
+                    .as_deref()
+                    .and_then(integer_id)
+                    .map(|id| entry.used_ids.look_up(id));
+                item.published_before |= read.repeats_only
+                    || read.may_repeat && is_used == Some(IdUse::Used)
+                    || !owed.is_empty() && owed.contains(&*item.event_id());
             }
-            Ok(())
+            self.push_unless_reused(items, &mut ids).await
         };
         let rows = session
             .database
@@ -160,12 +184,12 @@ impl<D: Database, S: Stream, C: Store> Source<'_, D, S, C> {
                     pass,
                     ..Selection::default()
                 };
-                (selection, IdCheck::new(&entry))
+                (selection, IdCheck::for_table(&entry))
             };
             let take = async |rows: Vec<Row>| {
                 let mut items = self.route(rows)?;
                 items.retain(|item| !self.feed.released.borrow().contains(&*item.event_id()));
-                self.push_new_rows(items, &mut ids).await
+                self.push_unless_reused(items, &mut ids).await
             };
             let rows = database.read_table(selection, None, activity, take).await?;
             if std::mem::replace(&mut pass, Pass::Poll) == Pass::FirstPoll {
@@ -181,7 +205,7 @@ impl<D: Database, S: Stream, C: Store> Source<'_, D, S, C> {
 
     async fn follow_wal(&self, from: Position, wal_end: Lsn) -> Result<Infallible> {
         let (session, feed, entry) = (self.session, self.feed, self.acked.entry().clone());
-        let (mut ids, mut marked) = (IdCheck::new(&entry), MarkedInserts::new(&entry));
+        let (mut ids, mut marked) = (IdCheck::for_wal(&entry), MarkedInserts::new(&entry));
         let mut is_behind = true;
         let take = async |chunk: Chunk| {
             if chunk.follows_a_change {
@@ -207,7 +231,7 @@ impl<D: Database, S: Stream, C: Store> Source<'_, D, S, C> {
                             feed.push(items, progress, 0).await;
                             return Err(self.block_on(&item).await);
                         }
-                        item.event = Err("another event was published with this id".into());
+                        item = feed.route_with_position_in_id(item)?;
                     }
                     items.push(item);
                 }
@@ -255,8 +279,7 @@ impl<D: Database, S: Stream, C: Store> Source<'_, D, S, C> {
         self.feed.push(items, Progress::default(), size_bytes).await;
     }
 
-    /// For rows that the marks show to be unpublished.
-    async fn push_new_rows(&self, mut items: Vec<Item>, ids: &mut IdCheck) -> Result<()> {
+    async fn push_unless_reused(&self, mut items: Vec<Item>, ids: &mut IdCheck) -> Result<()> {
         for (index, item) in items.iter().enumerate() {
             if ids.is_suspect(item, self.feed) && ids.is_reused(self.session.database).await? {
                 let reused = items.split_off(index);

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use outbox_checkpoint::format1::{Import, Importer};
 use outbox_checkpoint::{Definition, Entry, Found, Store};
-use outbox_fault::Result;
+use outbox_fault::{Fault, Result};
 use outbox_publisher::{LastMessage, Stream, StreamState};
-use outbox_table::Census;
+use outbox_table::{Census, SlotState};
 use tokio::time::{Instant, sleep};
 
 use super::loss::{Loss, Unsent};
-use super::orphans::Unlisted;
+use super::orphans::{SlotContents, Unlisted};
 use super::plan::misplaced;
 use super::{Consent, Plan, plan_start};
-use crate::rules::{Database, Facts, Session};
+use crate::rules::{Database, Facts, Session, Writers};
 
 /// A relay that delivers renews its checkpoint every second.
 const WATCH_FOR_RENEWAL: Duration = Duration::from_millis(2500);
@@ -46,6 +46,8 @@ pub struct Evidence {
     /// The ids in the guard whose rows are gone. Looked for only where the plan may depend on it.
     pub missing_from_guard: Vec<String>,
     pub is_empty: bool,
+    /// Only for `recover`, and for ids that can repeat.
+    pub slot_contents: SlotContents,
     /// Only on a first run.
     pub census: Census,
 }
@@ -84,6 +86,14 @@ impl Evidence {
         let facts = &self.facts;
         (entry.server.system_id, entry.table_oid)
             != (facts.server.system_id, facts.definition.table_oid)
+    }
+
+    /// The slot is there, and so are the table and the publication that the entry's position is about.
+    pub fn can_read_slot(&self, entry: &Entry) -> bool {
+        matches!(self.facts.slot, SlotState::At(_))
+            && entry.position.is_some()
+            && !self.is_other_table(entry)
+            && self.facts.observed.has_objects_of(&entry.coverage)
     }
 
     /// Where the read-back starts, unless the plan needs more.
@@ -137,14 +147,21 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             evidence.unlisted = self.compare_unlisted(&entry, &evidence).await?;
         }
         if consent != Consent::None || evidence.gap(&entry, self.config).is_some() {
+            self.database.await_writers(Writers::Committing).await?;
             evidence.missing_from_guard = self.missing_from_guard(&entry).await?;
             evidence.is_empty = !self.database.has_rows().await?;
+        }
+        if consent != Consent::None
+            && !evidence.facts.has_uuid_column
+            && evidence.can_read_slot(&entry)
+        {
+            evidence.slot_contents = self.compare_slot(&entry).await?;
         }
         Ok(evidence)
     }
 
     pub(in crate::rules) async fn missing_from_guard(&self, entry: &Entry) -> Result<Vec<String>> {
-        Ok(entry.missing_from_guard(&self.database.find_rows(&entry.guard).await?))
+        Ok(entry.rows_gone(&entry.guard, &self.database.find_rows(&entry.guard).await?))
     }
 
     /// The checkpoint and the slot are read before the ledger, since a save writes them after it.
@@ -186,11 +203,23 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             }
             Found::Nothing | Found::Unreadable(_) => false,
         };
-        let end = Instant::now() + WATCH_FOR_RENEWAL;
-        while may_be_renewed && !evidence.is_renewed_elsewhere && Instant::now() < end {
-            sleep(WATCH_INTERVAL).await;
-            evidence.is_renewed_elsewhere = self.store.load().await? != evidence.checkpoint;
+        if may_be_renewed && let Some(changed) = self.await_change(&evidence.checkpoint).await? {
+            // One write may be the last of a relay that has stopped.
+            self.await_change(&changed).await?.ok_or(Fault::Replaced)?;
+            evidence.is_renewed_elsewhere = true;
         }
         Ok(evidence)
+    }
+
+    async fn await_change(&self, checkpoint: &Found) -> Result<Option<Found>> {
+        let end = Instant::now() + WATCH_FOR_RENEWAL;
+        while Instant::now() < end {
+            sleep(WATCH_INTERVAL).await;
+            let now = self.store.load().await?;
+            if now != *checkpoint {
+                return Ok(Some(now));
+            }
+        }
+        Ok(None)
     }
 }

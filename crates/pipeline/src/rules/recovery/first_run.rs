@@ -52,7 +52,7 @@ pub(super) fn first_run(
         table_read: (existing != Existing::None).then_some(TableRead {
             with_marked_rows,
             may_repeat: with_marked_rows || config.keeps_rows(),
-            guarded_gap: None,
+            ..TableRead::default()
         }),
         marks_incomplete: passes_over_rows && !config.polls(),
         used_ids: UsedIds::up_to(evidence.highest_id()),

@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use outbox_checkpoint::{Entry, NamedEvents, Resend, Store};
+use outbox_checkpoint::{Entry, Listing, NamedEvents, Resend, Store};
 use outbox_event::Digest;
 use outbox_fault::{Fault, Result};
 use outbox_publisher::{Detail, LastMessage, Stored, Stream};
 
 use super::Evidence;
-use crate::rules::{Database, Session};
+use crate::rules::{Database, Session, Writers};
 
 /// The stream no longer has the newest entry's last message.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -57,30 +57,13 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         if let Some(newest) = entry.last_message {
             last_message = look_up(newest).await?;
             if last_message.is_none() {
-                let (mut found, mut lost_from) = (Loss::default(), newest.sequence);
-                let mut read_back_after = entry.read_back_after;
                 // An imported entry has no entries before it.
                 let listings = match evidence.import {
                     Some(_) => Vec::new(),
                     None => self.database.listings().await?,
                 };
-                for listing in listings.into_iter().rev() {
-                    read_back_after = read_back_after.min(listing.read_back_after);
-                    // After a repair, older entries name messages that were lost before.
-                    if let Some(message) = listing.last_message {
-                        if message.sequence < lost_from {
-                            last_message = look_up(message).await?;
-                        }
-                        lost_from = lost_from.min(message.sequence);
-                    }
-                    if listing.last_message.is_none() || last_message.is_some() {
-                        let sequence = last_message.map_or(0, |message| message.sequence);
-                        found.kept_through = Some(listing.number);
-                        found.read_back_after = read_back_after.min(sequence);
-                        break;
-                    }
-                }
-                loss = Some(found);
+                let found = find_kept(&listings, newest.sequence, look_up).await?;
+                (last_message, loss) = (found.0, Some(found.1));
             }
         }
         (evidence.last_message, evidence.loss) = (last_message, loss);
@@ -102,7 +85,12 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         };
         let after = evidence.read_back_after(entry);
         self.stream.read_back(after, Detail::Headers, note).await?;
-        self.database.await_visibility().await?;
+        self.database.await_writers(Writers::Committing).await?;
+        let is_past_the_ledger = evidence
+            .loss
+            .is_some_and(|loss| loss.kept_through.is_none());
+        let all_held = held.iter().map(|(&id, &sequence)| (sequence, id));
+        let mut newest_held = all_held.max().filter(|_| is_past_the_ledger);
         let (mut seen, mut number) = (HashSet::new(), resend.after);
         while let Some((next, ids)) = self.database.next_events(number, resend.through).await? {
             number = next;
@@ -110,31 +98,65 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             for id in ids.iter() {
                 let digest = Digest::of(self.router.message_id(id.as_bytes()));
                 match held.get(&digest) {
-                    // So that a second loss, which takes this one too, is noticed.
-                    Some(&sequence)
-                        if evidence
-                            .last_message
-                            .is_none_or(|last| last.sequence < sequence) =>
-                    {
-                        evidence.last_message = Some(LastMessage {
-                            sequence,
-                            id: digest,
-                            server_run: evidence.stream.map(|stream| stream.server_run),
-                        });
-                    }
+                    Some(&sequence) => newest_held = newest_held.max(Some((sequence, digest))),
                     None if seen.insert(digest) => lacking.push(id),
-                    _ => {}
+                    None => {}
                 }
             }
             let found = self.database.find_rows(&lacking).await?;
-            let found = HashSet::<String>::from_iter(found.into_iter().map(|(id, _)| id));
+            let gone = HashSet::<String>::from_iter(entry.rows_gone(&lacking, &found));
             for id in &lacking {
-                match found.contains(id) {
+                match !gone.contains(id) {
                     true => evidence.unsent.with_row.push(id),
                     false => evidence.unsent.without_row.push(id),
                 }
             }
         }
+        // So that a second loss, which takes these too, is noticed.
+        let kept_sequence = evidence.last_message.map_or(0, |message| message.sequence);
+        if let Some((sequence, id)) = newest_held.filter(|&(sequence, _)| sequence > kept_sequence)
+        {
+            let server_run = evidence.stream.map(|stream| stream.server_run);
+            evidence.last_message = Some(LastMessage {
+                sequence,
+                id,
+                server_run,
+            });
+        }
         Ok(())
     }
+}
+
+/// Goes back through the entries to the newest whose last message the stream still has, and gives that message.
+async fn find_kept(
+    listings: &[Listing],
+    mut lost_from: u64,
+    look_up: impl AsyncFn(LastMessage) -> Result<Option<LastMessage>>,
+) -> Result<(Option<LastMessage>, Loss)> {
+    let mut read_back_after = u64::MAX;
+    for listing in listings.iter().rev() {
+        read_back_after = read_back_after.min(listing.read_back_after);
+        let kept = match listing.last_message {
+            // After a repair, older entries name messages that were lost before.
+            Some(message) if message.sequence >= lost_from => continue,
+            Some(message) => {
+                lost_from = message.sequence;
+                let Some(kept) = look_up(message).await? else {
+                    continue;
+                };
+                Some(kept)
+            }
+            None => None,
+        };
+        // In the middle of a repair, the stream did not yet have all that earlier entries list.
+        let kept_through = listing.resend.map_or(listing.number, |resend| resend.after);
+        if kept_through >= listings[0].number {
+            let loss = Loss {
+                kept_through: Some(kept_through),
+                read_back_after: read_back_after.min(kept.map_or(0, |message| message.sequence)),
+            };
+            return Ok((kept, loss));
+        }
+    }
+    Ok((None, Loss::default()))
 }

@@ -1,16 +1,17 @@
 //! Compares the messages that no entry lists with the database. One that neither the table nor the slot has is
 //! an orphan: it was published, and a failover or a restore has since taken its transaction.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use outbox_checkpoint::{Entry, NamedEvents, Store};
-use outbox_event::{Digest, Position, Row, header, integer_id, is_uuid};
+use outbox_event::{Digest, Position, Row, integer_id, is_uuid};
 use outbox_fault::{Fault, Result};
-use outbox_publisher::{Detail, Stored, Stream};
+use outbox_publisher::{Stored, Stream};
 use outbox_router::Router;
-use outbox_table::SlotState;
+use outbox_table::Selection;
 
 use super::Evidence;
+use crate::rules::delivery::content_of_message;
 use crate::rules::{Database, Rows, Session};
 
 const IDS_PER_QUERY: usize = 4096;
@@ -28,19 +29,20 @@ pub struct Unlisted {
     pub highest_id: i64,
 }
 
+/// How the slot's events compare with the table's rows.
+#[derive(Debug, Clone, Default)]
+pub struct SlotContents {
+    /// The row of some event has another id by now.
+    pub has_old_ids: bool,
+    pub without_row: NamedEvents,
+}
+
 struct Candidate {
     sequence: u64,
     position: Option<Position>,
     content: Digest,
     /// Whether the database's event with this id is this one. `None` while none was found.
     is_same: Option<bool>,
-}
-
-pub(super) fn content_of_message(router: &Router, message: &Stored) -> Digest {
-    router.content(
-        message.header(header::KEY).unwrap_or_default(),
-        &message.body,
-    )
 }
 
 /// A row's event id, and its content unless it cannot be routed.
@@ -70,7 +72,9 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
                 // A row may have been edited since, and an equal one may have been written anew.
                 candidate.is_same = Some(match candidate.position.zip(position) {
                     _ if is_uuid(id.as_bytes()) => true,
-                    Some((published, found)) => published == found && has_content,
+                    Some((published, found)) => {
+                        published == found && (has_content || content.is_none())
+                    }
                     None => has_content || candidate.is_same == Some(true),
                 });
             }
@@ -89,11 +93,9 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         let until = in_doubt
             .filter_map(|(_, candidate)| candidate.position)
             .max();
-        let has_slot = matches!(evidence.facts.slot, SlotState::At(_))
-            && evidence.facts.observed.has_objects_of(&entry.coverage);
-        if let Some(until) = until.filter(|_| has_slot) {
+        if let Some(until) = until.filter(|_| evidence.can_read_slot(entry)) {
             let take = async |row| compare(&mut candidates, &row);
-            self.database.peek_slot(until.lsn, take).await?;
+            self.database.peek_slot(Some(until.lsn), take).await?;
         }
 
         let (mut unlisted, mut candidates) = (Unlisted::default(), Vec::from_iter(candidates));
@@ -112,6 +114,46 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         Ok(unlisted)
     }
 
+    pub(super) async fn compare_slot(&self, entry: &Entry) -> Result<SlotContents> {
+        let (mut events, mut router) = (Vec::new(), self.router.clone());
+        let take = async |row: Row| {
+            if row.commit.map(|commit| commit.position) > entry.position
+                && router.mark(&row).is_none()
+            {
+                events.push(content_of_row(&mut router, &row)?);
+            }
+            Ok(())
+        };
+        self.database.peek_slot(None, take).await?;
+        let mut unmatched = HashSet::<_>::from_iter(events.iter().cloned());
+        let (contents, mut moved) = (
+            HashSet::<_>::from_iter(events.iter().map(|event| event.1)),
+            HashSet::new(),
+        );
+        let take = async |rows: Vec<Row>| {
+            for row in rows {
+                let event = content_of_row(&mut router, &row)?;
+                let is_fresh =
+                    integer_id(event.0.as_bytes()).is_none_or(|id| id > entry.highest_id());
+                if !unmatched.remove(&event) && is_fresh && contents.contains(&event.1) {
+                    moved.insert(event.1);
+                }
+            }
+            Ok(())
+        };
+        self.database
+            .read_rows(Rows::Selected(&Selection::default()), take)
+            .await?;
+        let mut found = SlotContents::default();
+        for (id, content) in events.iter().filter(|event| unmatched.contains(event)) {
+            match moved.contains(content) {
+                true => found.has_old_ids = true,
+                false => found.without_row.push(id),
+            }
+        }
+        Ok(found)
+    }
+
     async fn read_unlisted(
         &self,
         entry: &Entry,
@@ -123,11 +165,7 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             .read_back_after(entry)
             .max(listed_through)
             .max(named_through);
-        let detail = if evidence.facts.has_uuid_column {
-            Detail::Headers
-        } else {
-            Detail::Whole
-        };
+        let detail = evidence.facts.detail();
         let mut candidates = HashMap::new();
         let note = |message: &Stored| {
             let candidate = Candidate {
@@ -138,10 +176,7 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             };
             candidates.insert(message.event_id().into_owned(), candidate);
         };
-        // Which of its messages the ledger once listed is unknown, and `recover` compares them all.
-        if evidence.loss.is_none_or(|loss| loss.kept_through.is_some()) {
-            self.stream.read_back(after, detail, note).await?;
-        }
+        self.stream.read_back(after, detail, note).await?;
         Ok(candidates)
     }
 }

@@ -1,6 +1,6 @@
 //! Decides where delivery resumes, from the evidence alone.
 
-use outbox_checkpoint::{Checkpoint, Definition, Entry, Found, Incident, TableRead, UsedIds};
+use outbox_checkpoint::{Checkpoint, Definition, Entry, Found, Incident, TableRead};
 use outbox_event::Position;
 use outbox_fault::words::IDS_SHOWN;
 use outbox_fault::{Fault, Gap, GapCause, Obstacle, Result};
@@ -207,7 +207,7 @@ impl Evidence {
     /// The highest integer id that either server knows to be published.
     pub(super) fn highest_id(&self) -> i64 {
         let checkpoint = self.checkpoint.current().filter(|_| self.went_back());
-        let in_ledger = self.entry().map_or(0, |entry| entry.used_ids.highest());
+        let in_ledger = self.entry().map_or(0, |entry| entry.highest_id());
         (checkpoint.map_or(0, |checkpoint| checkpoint.highest_id))
             .max(self.unlisted.highest_id)
             .max(in_ledger)
@@ -220,7 +220,7 @@ impl Evidence {
             .stream
             .is_none_or(|stream| stream.may_lack_some_after(entry.last_sequence()));
         let unseen = self.went_back()
-            && highest > entry.used_ids.highest()
+            && highest > entry.highest_id()
             && (lacks_some || highest > self.unlisted.highest_id);
         let recorded = entry.reused_ids.as_ref().map(|block| block.id.clone());
         let found =
@@ -228,9 +228,35 @@ impl Evidence {
         recorded.or(found).map(Fault::ReusedIds)
     }
 
-    /// The slot may hold events of which the table has no row.
-    fn slot_may_have_more(&self, entry: &Entry, config: &ResolvedConfig) -> bool {
-        entry.rows_vanish || config.takes_messages || self.is_empty
+    /// Rows have gone that the relay did not delete itself.
+    fn was_purged(&self, config: &ResolvedConfig) -> bool {
+        !self.missing_from_guard.is_empty() && config.after_publish != AfterPublish::Delete
+    }
+
+    /// Where the slot is read on from after a gap or a block on ids. `None` to replace it: behind a hole, or after
+    /// rows were given new ids, what it holds would come out of order.
+    fn resume_slot(
+        &self,
+        entry: &Entry,
+        config: &ResolvedConfig,
+        consent: Consent,
+    ) -> Option<Position> {
+        let (SlotState::At(slot), true) = (self.facts.slot, self.can_read_slot(entry)) else {
+            return None;
+        };
+        let may_have_only_copy =
+            entry.rows_vanish || config.takes_messages || self.is_empty || self.was_purged(config);
+        let is_kept = match (consent, self.new_gap(entry, config)) {
+            (Consent::Skip, _) => true,
+            _ if self.slot_contents.has_old_ids => false,
+            (_, None | Some(GapCause::SlotAhead)) => true,
+            (Consent::Republish, _) => may_have_only_copy,
+            (Consent::None, _) => false,
+        };
+        entry
+            .position
+            .max(Some(Position::before(slot)))
+            .filter(|_| is_kept)
     }
 }
 
@@ -255,15 +281,19 @@ fn resume(
     let loss_block = (evidence.loss_obstacle(before))
         .map(|obstacle| blocked(GapCause::StreamLostWrites, obstacle));
     let id_block = evidence.reused_ids(before);
-    let (asks_for_table, ids_blocked) = (
-        gap_block.is_some() || id_block.is_some(),
-        id_block.is_some(),
-    );
+    let is_blocked = misplaced.is_some() || gap_block.is_some() || loss_block.is_some();
+    let ids_blocked = id_block.is_some() || is_blocked && evidence.slot_contents.has_old_ids;
+    let asks_for_table = gap_block.is_some() || ids_blocked;
     let block = misplaced.or(id_block).or(gap_block).or(loss_block);
     if let (Some(block), Consent::None) = (&block, consent) {
         return Err(block.clone());
     }
-    let skips = block.is_some() && consent == Consent::Skip;
+    let consent = if block.is_some() {
+        consent
+    } else {
+        Consent::None
+    };
+    let skips = consent == Consent::Skip;
     let (mut entry, mut incident) = (before.clone(), Incident::default());
     entry.last_message = evidence.last_message;
     let mut read_back_after = evidence.read_back_after(before);
@@ -281,15 +311,11 @@ fn resume(
     }
 
     if new_gap.is_some() || ids_blocked {
-        restart_source(
-            &mut entry,
-            evidence,
-            new_gap,
-            ids_blocked,
-            block.is_some(),
-            skips,
-            config,
-        );
+        entry.position = evidence.resume_slot(before, config, consent);
+        entry.coverage.clone_from(&evidence.facts.observed.coverage);
+        if entry.position.is_none() {
+            incident.lost.append(&evidence.slot_contents.without_row);
+        }
     }
     let skips_rows = skips && (new_gap.is_some() || ids_blocked || before.table_read.is_some());
     if skips {
@@ -298,17 +324,17 @@ fn resume(
         entry.marks_incomplete |= skips_rows && !config.polls();
         (entry.resend, entry.table_read) = (None, None);
     } else if asks_for_table || is_past_the_ledger {
-        let has_gone =
-            !evidence.missing_from_guard.is_empty() && config.after_publish != AfterPublish::Delete;
-        incident.may_have_lost_others = has_gone
+        incident.may_have_lost_others = evidence.was_purged(config)
             || before.rows_vanish
             || is_past_the_ledger && before.loses_rows(&evidence.missing_from_guard);
-        read_whole_table(&mut entry, is_past_the_ledger, config);
+        let has_source_gap = new_gap.is_some() || ids_blocked || config.polls();
+        read_whole_table(&mut entry, is_past_the_ledger, has_source_gap, config);
         // Only the stream can say what it holds.
         read_back_after = 0;
     } else if new_gap.is_some() {
         let guarded_gap = gap.filter(|&cause| cause != GapCause::SourceChanged);
-        entry.table_read.get_or_insert_default().guarded_gap = guarded_gap;
+        let read = entry.table_read.get_or_insert_default();
+        (read.guarded_gap, read.repeats_only) = (guarded_gap, false);
     }
     if asks_for_table || is_past_the_ledger {
         entry
@@ -317,11 +343,12 @@ fn resume(
         entry.rows_vanish = false;
     }
     if ids_blocked {
-        let (known, highest) = (before.used_ids.highest(), evidence.highest_id());
+        let (known, highest) = (before.highest_id(), evidence.highest_id());
         if highest > known {
             entry.used_ids.insert_range(known + 1, highest);
         }
-        entry.reused_ids = None;
+        (entry.reused_ids, entry.reused_before) =
+            (None, Some(Position::before(evidence.facts.wal_end)));
     }
 
     incident.orphans = evidence.unlisted.orphans.clone();
@@ -364,7 +391,12 @@ fn resume(
 }
 
 /// Has the table read for every row that the stream may lack. Once that is done, the marks are complete.
-fn read_whole_table(entry: &mut Entry, stream_lacks_marked_rows: bool, config: &ResolvedConfig) {
+fn read_whole_table(
+    entry: &mut Entry,
+    stream_lacks_marked_rows: bool,
+    has_source_gap: bool,
+    config: &ResolvedConfig,
+) {
     let earlier = entry.table_read.unwrap_or_default();
     // Where this relay marks nothing, the marks are somebody else's.
     let with_marked_rows = earlier.with_marked_rows
@@ -374,47 +406,14 @@ fn read_whole_table(entry: &mut Entry, stream_lacks_marked_rows: bool, config: &
     entry.table_read = Some(TableRead {
         with_marked_rows,
         may_repeat: true,
+        repeats_only: !has_source_gap && entry.table_read.is_none_or(|read| read.repeats_only),
         guarded_gap: None,
     });
     if stream_lacks_marked_rows {
         // The ledger's events are the newest, and would overtake the others.
         entry.resend = None;
-        entry.owed_marks.clear();
     }
     (entry.marks_incomplete, entry.rows_arrive_marked) = (false, false);
-}
-
-/// Behind a hole, or after rows were given new ids, what a slot holds would come out of order. So it is
-/// replaced, unless it may have events that the table has not, or the table is not to be read.
-fn restart_source(
-    entry: &mut Entry,
-    evidence: &Evidence,
-    gap: Option<GapCause>,
-    ids_blocked: bool,
-    has_consent: bool,
-    skips: bool,
-    config: &ResolvedConfig,
-) {
-    let facts = &evidence.facts;
-    let was_purged =
-        !evidence.missing_from_guard.is_empty() && config.after_publish != AfterPublish::Delete;
-    let is_needed = has_consent
-        && (skips || evidence.slot_may_have_more(entry, config) || was_purged && !ids_blocked);
-    let is_kept = match gap {
-        Some(GapCause::SourceChanged) => false,
-        Some(GapCause::SlotAhead) if !ids_blocked => true,
-        _ => is_needed && facts.observed.has_objects_of(&entry.coverage),
-    };
-    entry.position = match facts.slot {
-        SlotState::At(slot) if is_kept && gap != Some(GapCause::TableReplaced) => entry
-            .position
-            .map(|position| position.max(Position::before(slot))),
-        _ => None,
-    };
-    entry.coverage.clone_from(&facts.observed.coverage);
-    if ids_blocked {
-        entry.reused_before = Some(Position::before(facts.wal_end));
-    }
 }
 
 /// Brings the entry, the definition and the checkpoint up to date with the servers and the settings.
@@ -434,7 +433,7 @@ fn describe_today(plan: &mut Plan, evidence: &Evidence, config: &ResolvedConfig)
         .as_ref()
         .is_some_and(|old| has_other_ids(old, &facts.definition))
     {
-        (entry.used_ids, entry.guard) = (UsedIds::default(), Vec::new());
+        (entry.used_ids, entry.parked_ids, entry.guard) = Default::default();
     }
 
     let first_run_at_micros = match (&evidence.recorded, &evidence.checkpoint) {

@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 
-use outbox_checkpoint::{IdUse, Store};
+use outbox_checkpoint::{Entry, IdUse, Store, TableRead};
 use outbox_event::{Digest, Row, integer_id, is_uuid};
 use outbox_fault::words::IDS_SHOWN;
 use outbox_fault::{Fault, Result};
-use outbox_publisher::{Detail, Stored, Stream};
-use outbox_table::Selection;
+use outbox_publisher::{Stored, Stream};
+use outbox_table::{IdSequence, Selection};
 
 use super::Plan;
-use super::orphans::{content_of_message, content_of_row};
-use crate::rules::{Database, Rows, Session};
+use super::orphans::content_of_row;
+use crate::rules::delivery::content_of_message;
+use crate::rules::{Database, Rows, Session, Writers};
 
 /// The rows that the stream should hold.
 #[derive(Debug, Default)]
@@ -21,10 +22,32 @@ pub struct RowCounts {
     pub first_missing_ids: Vec<String>,
 }
 
+#[derive(Default)]
+struct Ids {
+    highest: i64,
+    /// The lowest that a row has although it was published with another event.
+    reused: Option<String>,
+    /// Such a row has the mark that was meant for that event.
+    has_wrong_marks: bool,
+}
+
+impl Ids {
+    fn note_reuse(&mut self, id: &str) {
+        let both = self.reused.take().into_iter().chain([id.into()]);
+        self.reused = both.min_by_key(|id: &String| integer_id(id.as_bytes()));
+    }
+}
+
 impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
     /// Gives the counts, and the reason if the plan must not be carried out yet.
     pub async fn review(&self, plan: &Plan) -> Result<(RowCounts, Option<Fault>)> {
-        let mut counts = RowCounts::default();
+        // In this order, every row whose id was drawn before the sequence had moved on is among those read.
+        let sequence = self.database.id_sequence().await?;
+        if sequence.is_some() {
+            self.database.await_writers(Writers::All).await?;
+        }
+        let (mut counts, mut ids) = (RowCounts::default(), Ids::default());
+        ids.highest = plan.entry.highest_id();
         let reads_marked_rows = plan
             .entry
             .table_read
@@ -35,70 +58,91 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
                 .first_missing_ids
                 .extend(incident.resent.ids.iter().take(IDS_SHOWN).cloned());
         }
-        let (mut highest, mut reused) = (plan.entry.used_ids.highest(), None);
         if let Some(read) = plan.entry.table_read {
-            let (mut held, mut router) = (HashMap::new(), self.router.clone());
-            let detail = match self.database.facts().await?.has_uuid_column {
-                true => Detail::Headers,
-                false => Detail::Whole,
-            };
-            let note = |message: &Stored| {
-                let id = message.event_id();
-                highest = highest.max(integer_id(id.as_bytes()).unwrap_or(0));
-                held.insert(Digest::of(&*id), content_of_message(self.router, message));
-            };
-            self.stream
-                .read_back(plan.read_back_after, detail, note)
-                .await?;
-            let mut count = |row: &Row| {
-                let (id, content) = content_of_row(&mut router, row)?;
-                let is_same = held
-                    .get(&Digest::of(&id))
-                    .map(|&held| content.is_none_or(|ours| ours == held));
-                let is_marked = router.mark(row).is_some()
-                    && !plan.before.as_ref().is_some_and(|e| e.rows_arrive_marked);
-                if !is_marked && is_reused(&id, is_same, plan) {
-                    let key = |id: &String| integer_id(id.as_bytes());
-                    reused = reused
-                        .take()
-                        .into_iter()
-                        .chain([id.clone()])
-                        .min_by_key(key);
-                }
+            self.compare_rows(plan, read, &mut counts, &mut ids).await?;
+        }
+        Ok((counts, self.why_ids_can_repeat(plan, sequence, ids)?))
+    }
+
+    async fn compare_rows(
+        &self,
+        plan: &Plan,
+        read: TableRead,
+        counts: &mut RowCounts,
+        ids: &mut Ids,
+    ) -> Result<()> {
+        let (mut held, mut router) = (HashMap::new(), self.router.clone());
+        let note = |message: &Stored| {
+            let id = message.event_id();
+            ids.highest = ids.highest.max(integer_id(id.as_bytes()).unwrap_or(0));
+            held.insert(Digest::of(&*id), content_of_message(self.router, message));
+        };
+        let detail = self.database.facts().await?.detail();
+        self.stream
+            .read_back(plan.read_back_after, detail, note)
+            .await?;
+        let came_again = plan
+            .before
+            .as_ref()
+            .and_then(|entry| entry.reused_ids.as_ref()?.id.as_ref());
+        let mut count = |row: &Row| {
+            let (id, content) = content_of_row(&mut router, row)?;
+            let is_same = held
+                .get(&Digest::of(&id))
+                .map(|&held| content.is_none_or(|ours| ours == held));
+            let is_marked = router.mark(row).is_some();
+            let is_owed = plan.entry.owed_marks.iter().any(|mark| mark.event_id == id);
+            let number = |id: &String| integer_id(id.as_bytes());
+            if is_marked
+                && is_same == Some(false)
+                && came_again.is_some_and(|first| number(first) <= number(&id))
+            {
+                ids.has_wrong_marks = true;
+                ids.note_reuse(&id);
+            } else if !is_marked && is_reused(&id, is_same, is_owed, plan) {
+                ids.note_reuse(&id);
+            }
+            if read.with_marked_rows || !(is_marked || is_owed) {
                 counts.in_stream += u64::from(is_same.is_some());
                 counts.missing += u64::from(is_same.is_none());
                 if is_same.is_none() && counts.first_missing_ids.len() < IDS_SHOWN {
                     counts.first_missing_ids.push(id);
                 }
-                Ok(())
-            };
-            let selection = Selection {
-                with_marked_rows: read.with_marked_rows,
-                except_ids: Vec::from_iter(
-                    plan.entry
-                        .owed_marks
-                        .iter()
-                        .map(|mark| mark.event_id.clone()),
-                ),
-                ..Selection::default()
-            };
-            let take = async |rows: Vec<Row>| rows.iter().try_for_each(&mut count);
-            self.database
-                .read_rows(Rows::Selected(&selection), take)
-                .await?;
+            }
+            Ok(())
+        };
+        let selection = Selection {
+            with_marked_rows: read.with_marked_rows || came_again.is_some(),
+            ..Selection::default()
+        };
+        let take = async |rows: Vec<Row>| rows.iter().try_for_each(&mut count);
+        self.database
+            .read_rows(Rows::Selected(&selection), take)
+            .await?;
+        // A dead letter with that id hides its row from the selection.
+        for (id, unmarked) in self
+            .database
+            .find_rows(&Vec::from_iter(came_again.cloned()))
+            .await?
+        {
+            if unmarked {
+                ids.note_reuse(&id);
+            }
         }
-        Ok((
-            counts,
-            self.why_ids_can_repeat(plan, highest, reused).await?,
-        ))
+        Ok(())
     }
 
-    async fn why_ids_can_repeat(
+    fn why_ids_can_repeat(
         &self,
         plan: &Plan,
-        highest: i64,
-        reused: Option<String>,
+        sequence: Option<IdSequence>,
+        ids: Ids,
     ) -> Result<Option<Fault>> {
+        let Ids {
+            highest,
+            reused,
+            has_wrong_marks,
+        } = ids;
         let ids_blocked = plan
             .before
             .as_ref()
@@ -107,10 +151,6 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         if reused.is_none() && !in_doubt {
             return Ok(None);
         }
-        let only_unmarked = plan
-            .before
-            .as_ref()
-            .is_none_or(|entry| !entry.rows_arrive_marked);
         let first = reused.as_ref().and_then(|id| integer_id(id.as_bytes()));
         let problem = reused.map(|id| {
             format!(
@@ -118,7 +158,7 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
                 id.escape_debug()
             )
         });
-        let Some(sequence) = self.database.id_sequence().await? else {
+        let Some(sequence) = sequence else {
             let fix = "Give such rows new ids, see to it that the application uses none again, and run \
                        `outbox-relay recover`.";
             return Ok(problem.map(|problem| Fault::IdsCanRepeat {
@@ -135,7 +175,7 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         };
         let sql = self
             .database
-            .renumber_sql(name, highest, first, only_unmarked);
+            .renumber_sql(name, highest, first, has_wrong_marks);
         let fix = format!("Run `{sql}` and then `outbox-relay recover` again.");
         Ok(Some(Fault::IdsCanRepeat { problem, fix }))
     }
@@ -143,26 +183,23 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
 
 /// Whether an unmarked row has the id of another event. `is_same` compares it with the stream's message of that
 /// id, if there is one.
-fn is_reused(id: &str, is_same: Option<bool>, plan: &Plan) -> bool {
-    let is_used = |entry: &outbox_checkpoint::Entry| {
+fn is_reused(id: &str, is_same: Option<bool>, is_owed: bool, plan: &Plan) -> bool {
+    let is_used = |entry: &Entry| {
         integer_id(id.as_bytes()).is_some_and(|id| entry.used_ids.look_up(id) == IdUse::Used)
     };
-    let Some(before) = &plan.before else {
-        return is_same == Some(false) && !is_uuid(id.as_bytes());
+    let was_marked = |entry: &Entry| {
+        entry.marks_decide()
+            && !entry.table_read.is_some_and(|read| read.may_repeat)
+            && !is_owed
+            && is_used(entry)
     };
-    let came_again = before
-        .reused_ids
-        .as_ref()
-        .is_some_and(|block| block.id.as_deref() == Some(id));
-    let was_marked = before.marks_decide()
-        && !before.table_read.is_some_and(|read| read.may_repeat)
-        && is_used(before);
-    match is_same {
+    match (is_same, &plan.before) {
         _ if is_uuid(id.as_bytes()) => false,
-        Some(false) => true,
+        (Some(false), _) => true,
+        (_, None) => false,
         // A table that was restored by itself has rows again that were waiting then.
-        Some(true) => came_again || was_marked && !plan.is_other_table,
+        (Some(true), Some(before)) => was_marked(before) && !plan.is_other_table,
         // It may be among the ids that only the checkpoint remembers.
-        None => came_again || was_marked || is_used(&plan.entry) && !is_used(before),
+        (None, Some(before)) => was_marked(before) || is_used(&plan.entry) && !is_used(before),
     }
 }
