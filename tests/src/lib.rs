@@ -40,6 +40,7 @@ pub use cargo::{Profile, build, cargo, executable, relay_binary, workspace_root}
 pub use certificates::{Authority, Files, named};
 pub use install::monitoring::{browser_program, prometheus_program};
 pub use install::python::{example_requirements, python};
+pub use install::released::{RELEASED, released_binary};
 pub use nats::{Nats, NatsBuilder, Publishing, stream_count};
 pub use outbox::Outbox;
 pub use port::Port;

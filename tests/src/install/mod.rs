@@ -1,10 +1,11 @@
-//! Finds the servers on this machine, or installs them into a cache.
+//! Finds the servers and tools on this machine, or installs them into a cache.
 
 mod debian;
 pub(crate) mod monitoring;
 pub(crate) mod nats;
 pub(crate) mod postgres;
 pub(crate) mod python;
+pub(crate) mod released;
 
 use std::env;
 use std::fs::{self, File};
