@@ -31,6 +31,8 @@ struct Faults {
     refusing: bool,
     delay: Duration,
     swallowing: [bool; 2],
+    /// Replies are swallowed once the client has sent these words.
+    last_words: Option<&'static str>,
 }
 
 struct Shared {
@@ -112,6 +114,13 @@ impl Proxy {
             .send_modify(|faults| faults.swallowing[direction as usize] = true);
     }
 
+    /// Lets the request with these words reach the server, and swallows every reply from then on.
+    pub fn swallow_replies_after(&self, words: &'static str) {
+        self.shared
+            .faults
+            .send_modify(|faults| faults.last_words = Some(words));
+    }
+
     pub fn swallowed_bytes(&self) -> u64 {
         self.shared.swallowed_bytes.load(Ordering::Relaxed)
     }
@@ -176,6 +185,12 @@ async fn carry(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, way: Direction, sh
         loop {
             let length = from.read(&mut buffer).await.unwrap_or(0);
             let faults = *shared.faults.borrow();
+            let is_sent = |words| String::from_utf8_lossy(&buffer[..length]).contains(words);
+            if faults.last_words.is_some_and(is_sent) {
+                let swallow =
+                    |faults: &mut Faults| faults.swallowing[Direction::ToClient as usize] = true;
+                shared.faults.send_modify(swallow);
+            }
             silent |= faults.swallowing[way as usize];
             if length == 0 && silent {
                 std::future::pending::<()>().await;

@@ -90,4 +90,25 @@ impl World {
         );
         self.postgres.value::<i64>(query).await as u64
     }
+
+    /// Clean-up spares a sample of the newest save's rows. After this, that is one row of the aggregate `last`.
+    pub async fn publish_one_more(&self) {
+        let count = "SELECT count(*) FROM outbox_relay_ledger WHERE event_ids <> ''";
+        self.postgres.wait_confirmed().await;
+        let before: i64 = self.postgres.value(count).await;
+        self.insert_one("last", "0").await;
+        let is_saved = async || self.postgres.value::<i64>(count).await > before;
+        eventually("a save", is_saved).await;
+    }
+
+    /// Creates the ledger as a migration would, and lets `role` use it.
+    pub async fn grant_ledger(&self, role: &str) {
+        let migration = self.relay().output(&["init", "--print"]).await.stdout;
+        let mut sections = migration.split("\n\n");
+        let create = sections.find(|section| section.contains("outbox_relay_ledger"));
+        let grant =
+            format!("GRANT SELECT, INSERT, UPDATE, DELETE ON outbox_relay_ledger TO {role}");
+        let create = create.expect("the ledger in the migration");
+        self.postgres.execute(format!("{create}\n{grant}")).await;
+    }
 }

@@ -32,6 +32,8 @@ pub(crate) async fn check(
     for (problem, remedy) in unused_columns(outbox) {
         notes.warn("unused_column", problem, remedy);
     }
+    let (ledger, publication) = (&subject.opened.ledger, &subject.config.publication);
+    notes.passed(ledger.check_access(client, outbox, Some(publication)).await);
     check_ids(subject, notes).await?;
     check_dead_letters(subject, notes).await?;
     let subjects = outbox.router.subject_filter();

@@ -30,7 +30,9 @@ impl Event {
 }
 
 /// Stands for an id or a key in a set, at a fixed size whatever the length of the text.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Digest(#[serde(with = "const_hex")] pub [u8; 16]);
 
 impl Digest {

@@ -182,8 +182,8 @@ fn advise(fault: &Fault) -> Advice {
         ),
         Fault::Stranger(_) => block(
             "stranger",
-            "If this outbox succeeds that one, run `outbox-relay recover`. If it is another, give \
-             it its own --name and --slot.",
+            "If this relay takes that one's place, run `outbox-relay recover`. If it is to run beside \
+             it, give it its own --name and --slot.",
         ),
     }
 }

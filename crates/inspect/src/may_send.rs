@@ -37,10 +37,12 @@ impl Inspector {
             .system_id()
             .filter(|&id| id != server.system_id || !is_ours)
         {
+            let owner = match system_id == server.system_id {
+                true => "another server, of which this one seems to be a copy".into(),
+                false => format!("another Postgres cluster, with system id {system_id}"),
+            };
             return refuse(
-                format!(
-                    "outbox {name} belongs to another Postgres server, with system id {system_id}"
-                ),
+                format!("outbox {name} belongs to {owner}"),
                 "Check --database-url and --nats-url. If this server succeeds that one, run \
                  `outbox-relay recover`.",
             );

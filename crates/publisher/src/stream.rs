@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Detail, Stored};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct StreamState {
     pub first_sequence: u64,
     pub last_sequence: u64,
@@ -45,7 +45,7 @@ impl LastMessage {
     /// `None` if the stream has lost the message. Otherwise the message as it is to be remembered from now on.
     pub async fn look_up(self, stream: &impl Stream) -> Result<Option<Self>> {
         Ok(match stream.occupant(self.sequence).await? {
-            Occupant::Ours(id) if id == self.id => Some(self),
+            Occupant::Ours(id) | Occupant::Foreign(id) if id == self.id => Some(self),
             Occupant::Removed(state) => self.removed_from(state),
             _ => None,
         })

@@ -40,11 +40,17 @@ async fn an_operator_needs_neither_nats_nor_a_running_relay() {
     let command = world
         .relay()
         .database_url(&world.postgres.url_as("operator", "secret"));
-    let refusal = run(&command, "list").await.assert_code(1).text();
-    world
-        .postgres
-        .execute(refusal.split('`').nth(1).unwrap())
-        .await;
+    for table in ["ledger", "dead_letters"] {
+        let refusal = run(&command, "list")
+            .await
+            .assert_code(1)
+            .assert_says(table)
+            .text();
+        world
+            .postgres
+            .execute(refusal.split('`').nth(1).unwrap())
+            .await;
+    }
 
     let list = json(&command, "list").await;
     assert_eq!(

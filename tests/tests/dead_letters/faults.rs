@@ -67,6 +67,7 @@ async fn a_letter_that_cannot_be_written_blocks(source: [&str; 2]) {
     let role = "CREATE ROLE relay LOGIN REPLICATION PASSWORD 'secret'; GRANT SELECT, UPDATE ON outbox TO relay;
                 CREATE PUBLICATION outbox_relay FOR TABLE outbox; REVOKE CREATE ON SCHEMA public FROM public";
     world.postgres.execute(role).await;
+    world.grant_ledger("relay").await;
     let command = world
         .relay()
         .args(source)
@@ -188,7 +189,9 @@ async fn rows_hidden_from_polls_are_found_under_a_new_name() {
     relay.terminate().await.assert_code(0);
     world.postgres.execute(CORRECT_ALL).await;
 
-    let _relay = command.args(["--name", "renamed"]).ready().await;
+    let renamed = command.args(["--name", "renamed"]);
+    renamed.output(&["recover", "--yes"]).await.assert_code(0);
+    let _relay = renamed.ready().await;
     assert_eq!(published(&world, 601).await, Vec::from_iter(1..=601));
 }
 

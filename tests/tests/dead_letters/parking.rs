@@ -194,8 +194,15 @@ async fn clean_up_leaves_dead_and_parked_rows(source: [&str; 2]) {
         events(&world, "b", 10),
     ];
     world.postgres.execute(sql.concat()).await;
+    world
+        .wait_rows(
+            "outbox WHERE aggregate_id = 'b' AND published_at IS NULL",
+            0,
+        )
+        .await;
+    world.insert_one("last", "0").await;
     world.wait_rows("outbox WHERE aggregate_id = 'b'", 0).await;
-    assert_eq!(world.rows("outbox").await, 602);
+    assert_eq!(world.rows("outbox WHERE aggregate_id <> 'last'").await, 602);
     assert_eq!(
         world
             .rows("outbox WHERE aggregate_id = 'a' AND isfinite(published_at)")

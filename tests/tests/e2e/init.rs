@@ -17,7 +17,8 @@ async fn objects(world: &World) -> Vec<String> {
             FROM information_schema.columns WHERE table_name = 'outbox'
         UNION ALL SELECT indexdef FROM pg_indexes WHERE tablename = 'outbox'
         UNION ALL SELECT concat_ws(' ', 'publication', pubname, tablename) FROM pg_publication_tables
-        UNION ALL SELECT concat_ws(' ', 'slot', slot_name, plugin) FROM pg_replication_slots";
+        UNION ALL SELECT concat_ws(' ', 'slot', slot_name, plugin) FROM pg_replication_slots
+        ORDER BY 1";
     world.postgres.column(sql).await
 }
 

@@ -72,7 +72,8 @@ async fn the_role_may_not_replicate() {
     let world = with_events(World::builder()).await;
     let role = format!(
         "CREATE ROLE app LOGIN PASSWORD '{PASSWORD}';
-         GRANT CREATE ON DATABASE postgres TO app; ALTER TABLE outbox OWNER TO app"
+         GRANT CREATE ON DATABASE postgres TO app; GRANT CREATE ON SCHEMA public TO app;
+         ALTER TABLE outbox OWNER TO app"
     );
     world.postgres.execute(role).await;
     let relay = world

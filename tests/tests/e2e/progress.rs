@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use async_nats::jetstream::stream::DiscardPolicy;
 use outbox_tests::{
-    Direction, Proxy, Publishing, Relay, World, eventually, holds_for, on_both_paths,
+    Direction, Outbox, POLL, Proxy, Publishing, Relay, WAL, World, eventually, holds_for,
+    on_both_paths,
 };
 
 on_both_paths!(
@@ -152,4 +153,40 @@ async fn an_idle_outbox_pins_no_wal() {
 
     world.insert(1, 1).await;
     world.assert_delivered(1).await;
+}
+
+#[tokio::test]
+async fn an_idle_relay_leaves_the_database_alone() {
+    for source in [WAL, POLL] {
+        let world = World::builder().outbox(Outbox::marked()).start().await;
+        let _relay = world.relay().args(source).ready().await;
+        world.insert(3, 1).await;
+        world.assert_marked_and_delivered(3).await;
+        let bucket = world.nats.stream("KV_outbox_relay").await;
+        let turns = async || bucket.info().await.state.last_sequence;
+        let next_xid = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text";
+        let next_xid_after_turns = async |count| {
+            let until = turns().await + count;
+            eventually("checkpoints", async || turns().await >= until).await;
+            world.postgres.value::<String>(next_xid).await
+        };
+        // One more entry follows the last event, to pass the WAL of its mark.
+        assert_eq!(next_xid_after_turns(4).await, next_xid_after_turns(6).await);
+    }
+}
+
+#[tokio::test]
+async fn old_entries_leave_the_ledger() {
+    let world = World::start().await;
+    let _relay = world.relay().ready().await;
+    for _ in 0..5 {
+        world.publish_one_more().await;
+    }
+    let age = "UPDATE outbox_relay_ledger SET saved_at = '2001-01-01' WHERE kind = 'entry'";
+    world.postgres.execute(age).await;
+    let old = "outbox_relay_ledger WHERE saved_at = '2001-01-01'";
+    assert!(world.rows(old).await >= 5);
+    world.publish_one_more().await;
+    // The last of them stays, to show where the stream stood before the entries that are left.
+    world.wait_rows(old, 1).await;
 }

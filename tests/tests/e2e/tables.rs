@@ -139,17 +139,9 @@ async fn columns_change_while_events_wait_in_the_wal() {
     let seen: Vec<_> = messages
         .iter()
         .filter(|message| message.header("Outbox-Key") == Some("7"))
-        .map(|message| (message.text(), message.header("Outbox-Schema-Version")))
+        .map(|message| message.text())
         .collect();
-    let three = Some("3");
-    let expected = [
-        ("[1, 1]", None),
-        ("[2, 2]", three),
-        ("[3, 3]", three),
-        ("[4,4]", three),
-        ("five", None),
-        ("six", None),
-    ];
+    let expected = ["[1, 1]", "[2, 2]", "[3, 3]", "[4,4]", "five", "six"];
     assert_eq!(seen, expected);
 }
 

@@ -1,18 +1,19 @@
 //! Another Postgres takes the place of the one that the relay knew.
 
-use outbox_tests::{Audit, Outbox, Postgres, Proxy, Relay, Shutdown, eventually};
+use outbox_tests::{Audit, Postgres, Proxy, Relay, Shutdown, eventually};
+use serde_json::json;
 
-use crate::scene::{BATCH, Mode, Scene, Snapshot, assert_blocked, assert_no_alarm};
+use crate::scene::{BATCH, Mode, Scene, Snapshot, assert_no_alarm};
 
 in_modes!([marked, unmarked, polled]:
     without_a_failover_slot,
     to_a_standby_that_lagged,
     a_restore_from_a_base_backup,
     a_restore_of_the_files_slot_and_all,
+    a_restore_of_an_outbox_that_was_always_quiet,
 );
 in_modes!([marked, unmarked]: with_a_failover_slot);
 
-const WENT_BACK: &str = "the database went back";
 const SLOT_MISSING: &str = "the replication slot is missing";
 
 async fn start_standby(primary: &Postgres, flags: &[&str]) -> Postgres {
@@ -78,15 +79,16 @@ async fn with_a_failover_slot(mode: Mode) {
 
 /// A standby keeps a copy only once the slot has moved past what the standby has already cleaned up.
 async fn copy_slot(scene: &Scene, standby: &Postgres) {
-    let session = standby.session().await;
+    standby
+        .execute("ALTER SYSTEM SET sync_replication_slots = on")
+        .await;
+    standby.execute("SELECT pg_reload_conf()").await;
     let copied = "SELECT EXISTS (SELECT FROM pg_replication_slots WHERE synced AND NOT temporary)";
     eventually("a copy of the slot", async || {
         let advance = "SELECT pg_log_standby_snapshot()";
         scene.postgres.execute(advance).await;
         scene.wait_saved().await;
-        // It fails while the standby has not yet received the slot's position.
-        let sync = session.batch_execute("SELECT pg_sync_replication_slots()");
-        sync.await.is_ok() && standby.value(copied).await
+        standby.value(copied).await
     })
     .await;
 }
@@ -120,7 +122,7 @@ pub async fn assert_whole_but_for_the_lost_batch(scene: &Scene, relay: &Relay) {
     assert_eq!(scene.audit().await, expected);
 }
 
-async fn go_back_to_a_copy(scene: &mut Scene, promote: bool) -> (Relay, Proxy) {
+pub async fn go_back_to_a_copy(scene: &mut Scene, promote: bool) -> (Relay, Proxy) {
     let proxy = before_the_copy(scene).await;
     let flags: &[&str] = if promote { &["-R"] } else { &[] };
     let mut copy = scene.postgres.base_backup(flags).await;
@@ -140,8 +142,42 @@ async fn check_going_back(mode: Mode, promote: bool) {
     let mut scene = Scene::new(mode).await;
     let (relay, _proxy) = go_back_to_a_copy(&mut scene, promote).await;
     scene.commit().await;
-    scene.close_gap(&relay, WENT_BACK).await;
+    if mode != Mode::Polled {
+        scene.close_gap(&relay, SLOT_MISSING).await;
+    }
     assert_whole_but_for_the_lost_batch(&scene, &relay).await;
+    assert_orphans_are_named(&scene, &relay).await;
+}
+
+/// Exactly the lost batch is in an incident, which is a fault everywhere until it is acknowledged.
+async fn assert_orphans_are_named(scene: &Scene, relay: &Relay) {
+    let incident = scene.incident().await;
+    let lost_batch = &scene.messages(3 * BATCH).await[2 * BATCH as usize..3 * BATCH as usize];
+    let ids = Vec::from_iter(lost_batch.iter().map(|message| message.header("Outbox-Id")));
+    assert_eq!(incident["orphans"]["ids"], json!(ids));
+
+    let number = incident["number"].to_string();
+    let shown = scene.command.output(&["incidents", "show", &number]).await;
+    shown.assert_code(0).assert_says(ids[0].unwrap());
+    let gauge_shows = async |count: u32| {
+        let is_it = |line: &str| {
+            line.starts_with("outbox_relay_open_incidents") && line.ends_with(&format!(" {count}"))
+        };
+        eventually("the gauge", async || {
+            relay.get("/metrics").await.1.lines().any(is_it)
+        })
+        .await;
+    };
+    gauge_shows(1).await;
+    for command in ["doctor", "status"] {
+        let output = scene.command.output(&[command]).await;
+        output.assert_code(1).assert_says("outbox-relay incidents");
+    }
+    let verified = scene.command.output(&["verify", "--json"]).await.json();
+    assert_eq!(verified["counts"]["phantom"], BATCH, "{verified}");
+    let acknowledged = scene.command.output(&["incidents", "ack", &number]).await;
+    acknowledged.assert_code(0);
+    gauge_shows(0).await;
 }
 
 async fn to_a_standby_that_lagged(mode: Mode) {
@@ -165,29 +201,28 @@ async fn a_restore_of_the_files_slot_and_all(mode: Mode) {
     scene.insert(3, 3).await;
     scene.insert(50 * BATCH, 3).await;
     proxy.heal();
-    scene.close_gap(&relay, WENT_BACK).await;
     assert_whole_but_for_the_lost_batch(&scene, &relay).await;
+    assert_orphans_are_named(&scene, &relay).await;
 }
 
-#[tokio::test]
-async fn integer_ids_block_until_their_sequence_is_moved_on() {
-    let outbox = Outbox::with_columns(
-        "id bigserial PRIMARY KEY, aggregate_type text, aggregate_id text, event_type text,
-         payload jsonb, published_at timestamptz",
-    );
-    let world = Mode::Marked.world().outbox(outbox).start().await;
-    let mut scene = Scene::in_world(Mode::Marked, world, |_| {}).await;
-    let (relay, _proxy) = go_back_to_a_copy(&mut scene, true).await;
-    let rewind = "SELECT setval('outbox_id_seq', max(id)) FROM outbox";
-    scene.postgres.execute(rewind).await;
-    assert_blocked(&relay, "gap", "integer ids up to 60").await;
-
-    let remedy = "SELECT setval('outbox_id_seq', 60);";
-    for words in [&["recover", "--yes"][..], &["recover", "--yes", "--skip"]] {
-        let refusal = scene.command.output(words).await;
-        refusal.assert_code(1).assert_says(remedy);
+/// No event was published before the snapshot or after it, so only the position has gone back.
+async fn a_restore_of_an_outbox_that_was_always_quiet(mode: Mode) {
+    let mut scene = Scene::new(mode).await;
+    scene.command.ready().await.terminate().await.assert_code(0);
+    scene.postgres.stop(Shutdown::Fast).await;
+    let snapshot = Snapshot::take(scene.postgres.data_dir());
+    scene.postgres.start_again().await;
+    let relay = scene.command.ready().await;
+    let other_work = "CREATE TABLE other AS SELECT generate_series(1, 30000)";
+    scene.postgres.execute(other_work).await;
+    scene.wait_saved().await;
+    let old_position = scene.postgres.wal_position().await;
+    relay.terminate().await.assert_code(0);
+    scene.postgres.crash();
+    snapshot.restore();
+    scene.postgres.start_again().await;
+    while scene.postgres.wal_position().await <= old_position {
+        scene.insert(50 * BATCH, 3).await;
     }
-    scene.postgres.execute(remedy).await;
-    scene.recover_from(&relay, "gap", WENT_BACK).await;
-    assert_whole_but_for_the_lost_batch(&scene, &relay).await;
+    scene.assert_whole(&scene.command.start()).await;
 }

@@ -99,9 +99,7 @@ async fn an_ack_is_lost_after_the_message_was_stored(publishing: Publishing) {
     let proxy = scene.proxy_nats().await;
     let relay = scene.delivering().await;
     let (stream, session) = (scene.stream().await, scene.postgres.session().await);
-    // Just after a checkpoint the relay sends without asking NATS anything first.
-    scene.wait_for_a_checkpoint().await;
-    proxy.swallow(Direction::ToClient);
+    proxy.swallow_replies_after("PUB outbox.event.order");
     let insert = scene.outbox.insert(BATCH, BATCH);
     session.batch_execute(&insert).await.unwrap();
     stream.wait_count(BATCH + 1).await;

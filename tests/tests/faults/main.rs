@@ -5,7 +5,9 @@ mod scene;
 
 mod broker;
 mod cluster;
+mod copies;
 mod failover;
+mod identity;
 mod links;
 mod long_batches;
 mod migrations;
@@ -15,5 +17,6 @@ mod recover;
 mod refusals;
 mod removals;
 mod retention;
+mod reused_ids;
 mod slot;
 mod standby;

@@ -2,8 +2,6 @@
 
 use outbox_tests::{Outbox, POLL, Relay, World, eventually};
 
-use crate::scene::DELETIONS_COUNTED;
-
 async fn marked() -> World {
     World::builder().outbox(Outbox::marked()).start().await
 }
@@ -54,7 +52,11 @@ async fn events_in_the_wal_outlast_a_change_of_the_ids_type() {
     world.postgres.execute(add).await;
     world.postgres.track("outbox").await;
     world.insert(3, 1).await;
-    let _relay = world.relay().ready().await;
+    let _relay = world
+        .relay()
+        .args(["--id-column", "event_id"])
+        .ready()
+        .await;
     world.assert_delivered(6).await;
     world.postgres.wait_confirmed().await;
 }
@@ -67,10 +69,6 @@ async fn recover_keeps_a_slot_that_has_the_only_copy() {
     world.postgres.execute(harmless).await;
     let (insert, delete) = (world.outbox.insert_one("7", "1"), world.outbox.delete("7"));
     world.postgres.execute(format!("{insert} {delete}")).await;
-    eventually("statistics", async || {
-        world.postgres.value(DELETIONS_COUNTED).await
-    })
-    .await;
     let relay = world.relay().start();
     relay.wait_unready("there is a gap").await;
     world

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use outbox_tests::{Relay, holds_for};
+use outbox_tests::{Relay, Workload, holds_for};
 
-use crate::scene::{Mode, Scene, assert_blocked};
+use crate::scene::{BATCH, Mode, Scene, assert_blocked};
 use crate::slot::DROP;
 
 in_modes!([marked, unmarked]: dropped, the_table_leaves, inserts_are_left_out, a_hole_that_was_mended_unseen);
@@ -62,6 +62,28 @@ async fn a_hole_that_was_mended_unseen(mode: Mode) {
     scene.commit().await;
     let relay = scene.command.start();
     scene.close_gap(&relay, BROKEN).await;
+    scene.assert_whole(&relay).await;
+}
+
+#[tokio::test]
+async fn order_holds_across_holes_under_load() {
+    let scene = Scene::new(Mode::Marked).await;
+    let relay = scene.delivering().await;
+    let (writers, stream) = (scene.write(Workload::default()), scene.stream().await);
+    for _ in 0..3 {
+        stream.wait_count(stream.count().await + 10 * BATCH).await;
+        scene.postgres.execute(LEAVE).await;
+        let before = scene.postgres.committed().await;
+        scene
+            .wait_until(&format!("SELECT count(*) > {before} + 20 FROM outbox"))
+            .await;
+        scene
+            .postgres
+            .execute("ALTER PUBLICATION outbox_relay ADD TABLE outbox")
+            .await;
+        stream.wait_count(scene.postgres.committed().await).await;
+    }
+    writers.stop().await;
     scene.assert_whole(&relay).await;
 }
 

@@ -100,18 +100,17 @@ async fn publishes_the_rows_of_a_first_run() {
 }
 
 #[tokio::test]
-async fn existing_chooses_the_rows_for_a_blocked_relay() {
+async fn skip_leaves_out_what_a_wiped_nats_had() {
     let mut scene = Scene::new(Mode::Marked).await;
     scene.deliver_and_stop().await;
     scene.nats.wipe().await;
     scene.commit().await;
     let relay = scene.command.start();
-    assert_blocked(&relay, "earlier_run", "--existing unmarked").await;
-    scene.command = scene.command.clone().args(["--existing", "unmarked"]);
-    assert_eq!(scene.recover().await["rows_missing"], BATCH);
-    scene.wait_saved().await;
-    let audit = scene.audit().await;
-    assert_eq!((audit.lost, audit.duplicated), (BATCH, 0));
+    assert_blocked(&relay, "earlier_run", "outbox-relay recover").await;
+    let skip = scene.command.output(&["recover", "--skip", "--yes"]).await;
+    skip.assert_code(0);
+    scene.assert_one_batch_lost(&relay).await;
+    assert_eq!(scene.incident().await["lost"]["count"], BATCH);
 }
 
 #[tokio::test]
@@ -157,7 +156,8 @@ async fn an_outbox_moves_to_another_stream(mode: Mode) {
     scene.command = scene.command.clone().args(["--stream", "MOVED"]);
     let relay = scene.command.start();
     assert_blocked(&relay, "stranger", "--name").await;
-    assert_eq!(scene.recover().await["rows_missing"], 2 * BATCH);
+    // The other batch is still waiting in the source.
+    assert_eq!(scene.recover().await["rows_missing"], BATCH);
     let moved = scene.nats.stream("MOVED").await;
     moved.wait_count(2 * BATCH).await;
     let mut auditor = scene.postgres.auditor().await;
@@ -193,7 +193,13 @@ fn the_runbook_has_an_entry_for_each_reason_and_alert() {
         let reason = arguments.trim_start().strip_prefix('"')?;
         reason.split('"').next()
     });
-    let alerts = ["slot_lag", "wal_retention", "dead_letters", "relay_down"];
+    let alerts = [
+        "slot_lag",
+        "wal_retention",
+        "dead_letters",
+        "relay_down",
+        "incident",
+    ];
     let headings = runbook.lines().filter_map(|line| line.strip_prefix("### "));
     assert_eq!(
         headings.collect::<BTreeSet<_>>(),

@@ -13,7 +13,6 @@ use tempfile::TempDir;
 /// The events of one [`Scene::commit`].
 pub const BATCH: u64 = 20;
 pub const RETAIN: [&str; 2] = ["--retain", "7d"];
-pub const DELETIONS_COUNTED: &str = "SELECT pg_stat_get_tuples_deleted('outbox'::regclass) > 0";
 /// So short that only the relay, and not the stream's deduplication, can prevent second copies.
 const DUPLICATE_WINDOW: Duration = Duration::from_millis(100);
 
@@ -40,6 +39,14 @@ macro_rules! in_modes {
     (@mode marked) => { crate::scene::Mode::Marked };
     (@mode unmarked) => { crate::scene::Mode::Unmarked };
     (@mode polled) => { crate::scene::Mode::Polled };
+}
+
+/// A table with marks, whose ids count from 1.
+pub fn marked_with_integer_ids() -> Outbox {
+    Outbox::with_columns(
+        "id bigserial PRIMARY KEY, aggregate_type text, aggregate_id text, event_type text,
+         payload jsonb, published_at timestamptz",
+    )
 }
 
 impl Mode {
@@ -134,16 +141,13 @@ impl Scene {
         self.wait_for_a_checkpoint().await;
     }
 
-    /// Starts a relay with `--retain`, which deletes the first batch and sees that in Postgres's statistics.
+    /// Starts a relay with `--retain`, which deletes rows of the first batch.
     pub async fn sweeping(&mut self) -> Relay {
         let age = format!("UPDATE outbox SET published_at = '2001-01-01' WHERE seq <= {BATCH}");
         self.postgres.execute(age).await;
         self.command = self.command.clone().args(RETAIN);
         let relay = self.command.ready().await;
-        self.wait_until(DELETIONS_COUNTED).await;
-        // The first may have looked before the count changed.
-        self.wait_for_a_checkpoint().await;
-        self.wait_for_a_checkpoint().await;
+        relay.wait_log("past --retain").await;
         relay
     }
 
@@ -169,6 +173,18 @@ impl Scene {
         output.assert_code(0).json()
     }
 
+    /// The newest incident, as `incidents --json` shows it.
+    pub async fn incident(&self) -> serde_json::Value {
+        let list = self
+            .command
+            .output(&["incidents", "--json"])
+            .await
+            .assert_code(0)
+            .json();
+        let newest = list["incidents"].as_array().and_then(|all| all.last());
+        newest.expect("an incident").clone()
+    }
+
     /// The relay must say this and publish nothing, until `recover` ends the block.
     pub async fn recover_from(&self, relay: &Relay, reason: &str, cause: &str) {
         let held = self.stream().await.count().await;
@@ -191,7 +207,7 @@ impl Scene {
 
     /// The relay blocks on a batch that is in neither the stream nor the table, and goes on after `recover`.
     pub async fn give_up_a_batch(&self, relay: &Relay) {
-        let cause = "rows may have been deleted";
+        let cause = "deleted from the table";
         self.recover_from(relay, "gap", cause).await;
         self.assert_one_batch_lost(relay).await;
     }

@@ -2,7 +2,7 @@
 
 use outbox_tests::{Relay, eventually};
 
-use crate::scene::{BATCH, DELETIONS_COUNTED, Mode, RETAIN, Scene};
+use crate::scene::{BATCH, Mode, RETAIN, Scene};
 
 in_modes!([marked, unmarked]: dropped, recreated, advanced_by_hand, invalidated, dropped_under_a_running_relay);
 
@@ -90,57 +90,38 @@ pub async fn check_drop_under(relay: &Relay, scene: &Scene) {
 }
 
 /// Marks prove nothing about rows that are gone.
-async fn check_removal(damage: &str, removal: &str, counted: &str, flags: &[&str]) {
+async fn check_removal(damage: &str, removal: &str, flags: &[&str]) {
     let mut scene = Scene::new(Mode::Marked).await;
     scene.command = scene.command.clone().args(flags);
     scene.deliver_and_stop().await;
     open_gap(&scene, damage, removal).await;
-    scene.wait_until(counted).await;
     scene.give_up_a_batch(&scene.command.start()).await;
 }
 
 #[tokio::test]
 async fn rows_deleted_in_a_gap_block() {
-    check_removal(DROP, "DELETE FROM outbox", DELETIONS_COUNTED, &[]).await;
+    check_removal(DROP, "DELETE FROM outbox", &[]).await;
 }
 
 #[tokio::test]
 async fn rows_deleted_in_a_gap_block_also_a_relay_that_cleans_up() {
-    check_removal(DROP, "DELETE FROM outbox", DELETIONS_COUNTED, &RETAIN).await;
+    check_removal(DROP, "DELETE FROM outbox", &RETAIN).await;
 }
 
 #[tokio::test]
 async fn rows_deleted_behind_an_advanced_slot_block_a_relay_that_cleans_up() {
-    check_removal(ADVANCE, "DELETE FROM outbox", DELETIONS_COUNTED, &RETAIN).await;
+    check_removal(ADVANCE, "DELETE FROM outbox", &RETAIN).await;
 }
 
 #[tokio::test]
 async fn rows_truncated_in_a_gap_block() {
-    check_removal(DROP, "TRUNCATE outbox", "SELECT true", &[]).await;
+    check_removal(DROP, "TRUNCATE outbox", &[]).await;
 }
 
 #[tokio::test]
-async fn rows_deleted_in_a_gap_block_although_statistics_were_reset() {
-    let scene = Scene::new(Mode::Marked).await;
-    scene.deliver_and_stop().await;
-    if scene.postgres.major() < 15 {
-        // There only the loss of an earlier count shows a reset.
-        delete_delivered_rows(&scene).await;
-    }
-    open_gap(&scene, DROP, "DELETE FROM outbox").await;
-    let counted = "SELECT pg_stat_get_tuples_deleted('outbox'::regclass)";
-    let all = scene.postgres.committed().await;
-    scene.wait_until(&format!("{counted} = {all}")).await;
-    scene.postgres.execute("SELECT pg_stat_reset()").await;
-    scene.wait_until(&format!("{counted} = 0")).await;
-    scene.give_up_a_batch(&scene.command.start()).await;
-}
-
-#[tokio::test]
-async fn a_crash_that_loses_the_count_of_an_application_that_deletes_blocks() {
+async fn a_crash_does_not_hide_deleted_rows() {
     let mut scene = Scene::new(Mode::Marked).await;
     scene.deliver_and_stop().await;
-    delete_delivered_rows(&scene).await;
     open_gap(&scene, DROP, "DELETE FROM outbox").await;
     scene.postgres.crash();
     scene.postgres.start_again().await;
@@ -148,7 +129,7 @@ async fn a_crash_that_loses_the_count_of_an_application_that_deletes_blocks() {
 }
 
 #[tokio::test]
-async fn a_crash_that_loses_only_the_count_of_a_clean_up_does_not_block() {
+async fn a_crash_after_a_clean_up_does_not_block() {
     let mut scene = Scene::new(Mode::Marked).await;
     scene.deliver_and_stop().await;
     let relay = scene.sweeping().await;
@@ -162,13 +143,6 @@ async fn a_crash_that_loses_only_the_count_of_a_clean_up_does_not_block() {
         .close_gap(&relay, "the replication slot is missing")
         .await;
     scene.assert_whole(&relay).await;
-}
-
-/// Leaves a checkpoint that knows of it.
-async fn delete_delivered_rows(scene: &Scene) {
-    scene.postgres.execute("DELETE FROM outbox").await;
-    scene.wait_until(DELETIONS_COUNTED).await;
-    scene.deliver_and_stop().await;
 }
 
 async fn open_gap(scene: &Scene, damage: &str, removal: &str) {

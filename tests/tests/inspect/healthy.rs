@@ -55,7 +55,7 @@ async fn parked_and_discarded_rows_are_not_lost_to_a_role_that_only_reads() {
     world.insert(4, 2).await;
     park_three(&world).await;
     let grant = "CREATE ROLE reader LOGIN PASSWORD 'pw'; \
-                 GRANT SELECT ON outbox, outbox_relay_dead_letters TO reader";
+                 GRANT SELECT ON outbox, outbox_relay_dead_letters, outbox_relay_ledger TO reader";
     world.postgres.execute(grant).await;
     let reader = world
         .relay()

@@ -1,8 +1,8 @@
 //! `trace`, `verify`, `replay` and `tail`.
 
-mod clearance;
 mod faults;
 mod healthy;
+mod may_send;
 mod replay;
 mod support;
 mod tail;

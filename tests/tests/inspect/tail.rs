@@ -74,6 +74,9 @@ async fn a_restart_brings_no_old_line_after_the_newest_message_was_deleted() {
     world.insert(3, 1).await;
     world.postgres.wait_confirmed().await;
     delete_message(&world, 3).await;
+    // A relay that had not seen the deletion before the restart would take it for a lost write.
+    let noted = "outbox_relay_ledger WHERE facts->'last_message'->'server_run' = 'null'";
+    eventually("the relay to note it", async || world.rows(noted).await > 0).await;
     let tail = world.relay().spawn(&["tail", "--json", "--count", "1"]);
     tail.wait_log("following").await;
     world.nats.restart().await;

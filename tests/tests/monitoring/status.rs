@@ -243,6 +243,7 @@ async fn a_standby_with_few_rights_reports_what_it_may_see() {
     add_consumer(&world, "billing").await;
     let role = "CREATE ROLE watcher LOGIN REPLICATION PASSWORD 'watcher'; GRANT SELECT ON outbox TO watcher";
     world.postgres.execute(role).await;
+    world.grant_ledger("watcher").await;
     let command = world
         .relay()
         .database_url(&world.postgres.url_as("watcher", "watcher"));

@@ -123,7 +123,7 @@ async fn it_names_what_run_would_block_on() {
 #[tokio::test]
 async fn a_gap_that_the_relay_closes_unasked_is_a_warning() {
     let world = marked_world().await;
-    world.run_relay_once().await;
+    crate::deliver_one(&world).await;
     world.postgres.execute(DROP_SLOT).await;
     Diagnosis::of(&world.relay())
         .await

@@ -12,9 +12,10 @@ async fn every_missing_right_shows_at_once_and_its_sql_mends_it() {
     let relay = world
         .relay()
         .database_url(&world.postgres.url_as("relay", "pw"));
-    // To replicate, read, mark, and create the publication.
+    // To create the ledger, replicate, read, mark, and create the publication.
     let found = Diagnosis::of(&relay).await;
     let found = found.faults(&[
+        "ledger",
         "privilege",
         "privilege",
         "privilege",
@@ -22,7 +23,9 @@ async fn every_missing_right_shows_at_once_and_its_sql_mends_it() {
         "row_security",
     ]);
     let found = found.warns(&["privilege", "dead_letter_unwritable"]);
-    found.follow(&world, &["privilege", "row_security"]).await;
+    found
+        .follow(&world, &["ledger", "privilege", "row_security"])
+        .await;
 
     Diagnosis::of(&relay).await.faults(&[]);
     let _running = relay.ready().await;
@@ -78,7 +81,7 @@ async fn publications_that_miss_rows_or_forbid_marks() {
     let keeping = world.relay().args(["--after-publish", "keep"]);
     Diagnosis::of(&keeping).await.warns(&["replica_identity"]);
     let found = Diagnosis::of(&world.relay()).await;
-    let faults = ["publication", "replica_identity"];
+    let faults = ["ledger", "publication", "replica_identity"];
     found.faults(&faults).follow(&world, &faults).await;
     Diagnosis::of(&world.relay()).await.faults(&[]);
 }
@@ -120,7 +123,7 @@ async fn a_slot_on_its_way_to_invalidation() {
         .outbox(Outbox::marked())
         .start()
         .await;
-    world.run_relay_once().await;
+    crate::deliver_one(&world).await;
     let use_segments = async |count| {
         for _ in 0..count {
             world.insert(1, 1).await;
@@ -205,6 +208,7 @@ async fn a_dead_letter_table_that_the_role_may_not_use() {
     let role =
         "CREATE USER relay REPLICATION PASSWORD 'pw'; GRANT SELECT, UPDATE ON outbox TO relay";
     world.postgres.execute(migration + role).await;
+    world.grant_ledger("relay").await;
     let url = world.postgres.url_as("relay", "pw");
     let (relay, unwritable) = (world.relay().database_url(&url), ["dead_letter_unwritable"]);
     Diagnosis::of(&relay).await.faults(&unwritable);

@@ -18,6 +18,17 @@ async fn marked_world() -> World {
     World::builder().outbox(Outbox::marked()).start().await
 }
 
+/// Leaves one event published, and no relay running.
+async fn deliver_one(world: &World) {
+    let relay = world.relay().ready().await;
+    world.insert(1, 1).await;
+    world.postgres.wait_confirmed().await;
+    relay.terminate().await.assert_code(0);
+    world
+        .wait_rows("pg_replication_slots WHERE active", 0)
+        .await;
+}
+
 /// Everything that a command could create, drop, move or write.
 async fn footprint(world: &World) -> Vec<String> {
     let sql =

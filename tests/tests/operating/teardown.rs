@@ -151,10 +151,10 @@ async fn mistaken_settings_remove_nothing_and_a_dropped_table_is_no_obstacle() {
         .assert_code(0)
         .assert_says("another Postgres cluster");
     let copy = copy.relay().nats_url(&world.nats.url());
-    let unanswered = copy.output(&["teardown"]).await;
-    unanswered
-        .assert_code(1)
-        .assert_says("If this database is a copy");
+    tear_down(&copy)
+        .await
+        .assert_code(0)
+        .assert_says("seems to be a copy");
     world.nats.stop().await;
     tear_down(&world.relay())
         .await
@@ -181,8 +181,9 @@ async fn a_slot_that_may_be_another_outboxs_stays() {
     world.postgres.execute(migration).await;
     set_up(&world, &world.relay()).await;
     world.create(&Outbox::marked().named("other")).await;
-    let other = world.relay().args(["--table", "other"]);
-    let slot_forgotten = other.clone().args(["--publication", "other"]);
+    let slot_forgotten = world
+        .relay()
+        .args(["--table", "other", "--publication", "other"]);
     set_up(&world, &slot_forgotten.clone().args(["--slot", "other"])).await;
     let before = slots_and_publications(&world).await;
 
@@ -194,7 +195,10 @@ async fn a_slot_that_may_be_another_outboxs_stays() {
     let output = tear_down(&slot_forgotten.args(["--slot", "othr"])).await;
     output.assert_code(0).assert_says("check --slot");
 
-    let poller = other.args(["--source", "poll", "--existing", "all"]);
+    world.create(&Outbox::marked().named("polled")).await;
+    let poller = world
+        .relay()
+        .args(["--table", "polled", "--source", "poll"]);
     set_up(&world, &poller).await;
     let output = tear_down(&poller).await.assert_code(0);
     output.assert_says("remove  checkpoint");

@@ -12,8 +12,10 @@ async fn only_rows_that_are_old_and_marked_are_deleted(source: [&str; 2]) {
     let world = marked_world().await;
     let command = world.relay().args(source);
     let relay = command.ready().await;
-    world.insert(30, 3).await;
-    world.assert_marked_and_delivered(30).await;
+    for (batch, total) in [(20, 20), (10, 30)] {
+        world.insert(batch, 3).await;
+        world.assert_marked_and_delivered(total).await;
+    }
     let age = "UPDATE outbox SET published_at = now() - interval '8 days' WHERE seq <= 20;
                UPDATE outbox SET created_at = now() - interval '9 days'";
     world.postgres.execute(age).await;
@@ -48,9 +50,10 @@ async fn rows_that_were_never_published_stay() {
         .ready()
         .await;
     world.insert(10, 1).await;
-    world.wait_rows("outbox", 10).await;
+    world.publish_one_more().await;
+    world.wait_rows("outbox", 11).await;
     assert_eq!(world.rows(&format!("{UNMARKED} AND seq <= 10")).await, 10);
-    assert_eq!(world.stream().await.count().await, 10);
+    assert_eq!(world.stream().await.count().await, 11);
 }
 
 #[tokio::test]
@@ -69,6 +72,7 @@ async fn partitions_that_share_row_addresses_are_told_apart() {
         .ready()
         .await;
     world.insert(40, 1).await;
-    world.wait_rows("published", 0).await;
+    world.publish_one_more().await;
+    world.wait_rows("published", 1).await;
     assert_eq!(world.rows("passed_over").await, 100);
 }

@@ -69,6 +69,10 @@ async fn a_publication_of_ours_with_no_record_blocks() {
     let mut world = World::start().await;
     world.run_relay_once().await;
     world.nats.wipe().await;
+    world
+        .postgres
+        .execute("DROP TABLE outbox_relay_ledger")
+        .await;
     world.insert(3, 1).await;
     let reason = world.relay().start().wait_unready("earlier_run").await;
     assert!(reason.contains("created the publication"), "{reason}");

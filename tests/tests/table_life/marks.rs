@@ -232,6 +232,7 @@ async fn a_role_that_may_not_hand_off_is_given_the_grant(source: [&str; 2]) {
              CREATE PUBLICATION outbox_relay FOR TABLE outbox"
         ))
         .await;
+    world.grant_ledger("relay").await;
     world.insert(5, 1).await;
     let url = world.postgres.url_as("relay", "secret");
     for (mode, grant) in [

@@ -124,7 +124,7 @@ ALTER TABLE {table} ALTER event_ids SET STORAGE EXTERNAL;
             self.table
         );
         let rows = client.query_typed(&query, &[]).await.map_err(|error| {
-            let grant = self.table.grant_sql(&self.role);
+            let grant = format!("GRANT SELECT ON {} TO {};", self.table, self.role);
             Fault::from(error).needing(&format!("read {}", self.table), grant)
         })?;
         let facts = rows.iter().filter_map(|row| row.get(0));

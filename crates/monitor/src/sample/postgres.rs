@@ -124,10 +124,10 @@ impl<'a> PostgresSampler<'a> {
         let outbox = &opened.outbox;
         sample.name = Some(outbox.name.clone());
         known(read_ledger(sample, client, opened).await);
-        let marks_decide = sample
-            .progress
-            .as_ref()
-            .is_some_and(|progress| progress.marks_decide);
+        let will_pass_over_rows = self.config.existing == Some(outbox_pipeline::Existing::None);
+        let marks_decide = sample.progress.as_ref().is_some_and(|progress| {
+            progress.marks_decide && (progress.entry.is_some() || !will_pass_over_rows)
+        });
         let (statistics, size) = tokio::join!(
             table::statistics(client, outbox),
             table::size(client, outbox)

@@ -155,7 +155,9 @@ impl Live<'_> {
         }
         let (mut router, mut ids) = (self.outbox.router.clone(), Vec::new());
         let list = async |row: Row| {
-            if row.commit.is_some_and(|commit| commit.position > from) {
+            // A marked row was moved, and the WAL passes over it.
+            let is_ahead = row.commit.is_some_and(|commit| commit.position > from);
+            if is_ahead && router.mark(&row).is_none() {
                 let id = router.identify(&row)?.id;
                 ids.extend(id.map(|id| String::from_utf8_lossy(&id).into_owned()));
             }

@@ -156,6 +156,7 @@ impl Model {
                 && !selection.except_ids.contains(&row.id)
                 && !in_slot
                     .iter()
+                    .filter(|insert| insert.row.mark.is_none())
                     .any(|insert| insert.row.id == row.id && Some(insert.position) > wal_from)
                 && !postgres.has_letter(&row.id)
         };

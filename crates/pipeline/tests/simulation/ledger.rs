@@ -192,8 +192,15 @@ impl rules::Ledger for Link<'_> {
         entry: impl FnOnce(Marked, Option<u64>) -> Result<Option<Entry>>,
     ) -> Result<Option<Saved>> {
         if self.world.model().has_bug(Bug::MarkApartFromEntry) {
-            self.query(|model| model.mark_or_delete(&save.marks))
-                .await?;
+            let mark = |model: &mut Model| {
+                model.mark_or_delete(&save.marks);
+                !save.marks.is_empty() && model.rng.bool()
+            };
+            if self.query(mark).await? {
+                return Err(Fault::PostgresAway(
+                    "between the marks and the entry".into(),
+                ));
+            }
         }
         let commit = |model: &mut Model| {
             let saved = model.save(save, entry)?;

@@ -18,8 +18,9 @@ use crate::rules::{Database, Save, Session};
 const BUSY_INTERVAL: Duration = Duration::from_millis(200);
 /// An idle relay still writes the checkpoint: that renews its lease, and shows that both links are alive.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
-/// An entry is itself WAL, which the next entry has to pass. So an idle relay writes them ever more seldom.
-const MAX_IDLE_PAUSE: Duration = Duration::from_secs(3600);
+/// An entry is itself WAL, which the next entry has to pass. So one more follows the last work, to pass its
+/// marks, and from then on they are this far apart.
+const IDLE_ENTRY_PAUSE: Duration = Duration::from_secs(3600);
 const BUSY_WAL_BYTES: u64 = 1 << 20;
 /// Owed marks are carried from entry to entry.
 const MAX_OWED_BYTES: usize = 400_000;
@@ -197,7 +198,7 @@ impl<'a, D: Database, S: Stream, C: Store> Checkpointer<'a, D, S, C> {
         let has_paused = self.saved_at.elapsed() + BUSY_INTERVAL >= self.idle_pause;
         let is_due = self.next.position != saved.position && (is_awaited || has_paused);
         if is_due && has_paused {
-            self.idle_pause = (2 * self.idle_pause).min(MAX_IDLE_PAUSE);
+            self.idle_pause = IDLE_ENTRY_PAUSE;
         }
         is_due
     }

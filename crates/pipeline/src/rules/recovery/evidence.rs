@@ -9,9 +9,9 @@ use outbox_publisher::{LastMessage, Stream, StreamState};
 use outbox_table::{Census, SlotState};
 use tokio::time::{Instant, sleep};
 
+use super::blocks::misplaced;
 use super::loss::{Loss, Unsent};
 use super::orphans::{SlotContents, Unlisted};
-use super::plan::misplaced;
 use super::{Consent, Plan, plan_start};
 use crate::rules::{Database, Facts, Session, Writers};
 

@@ -28,10 +28,16 @@ async fn deliver_four(world: &World, relay: &RelayCommand) {
 async fn no_copy_goes_out_under_another_name_than_the_relays() {
     let world = world_with(Outbox::marked()).await;
     deliver_four(&world, &world.relay().args(["--name", "shop"])).await;
-    let forgotten = "no checkpoint for outbox postgres.public.outbox";
-    assert_refused(&world, &world.relay(), forgotten).await;
     let mistyped = world.relay().args(["--name", "typo"]);
     assert_refused(&world, &mistyped, "no checkpoint for outbox typo").await;
+    // Without --name, the ledger supplies it.
+    report(&world.relay(), &REPLAY, 0).await;
+    let copies = world.messages(8).await;
+    assert!(
+        copies
+            .iter()
+            .all(|copy| copy.header("Outbox-Source") == Some("shop"))
+    );
 }
 
 #[tokio::test]
@@ -53,6 +59,9 @@ async fn a_role_that_only_reads_sends_from_the_relays_cluster_and_no_other() {
     let stranger = reader_of(&staging).await;
     assert_refused(&world, &stranger, "another Postgres cluster").await;
     let reader = reader_of(&world.postgres).await;
+    let grant = r#"GRANT SELECT ON "public"."outbox_relay_ledger" TO reader;"#;
+    assert_refused(&world, &reader, grant).await;
+    world.postgres.execute(grant).await;
     assert_counts(&report(&reader, &REPLAY, 0).await, &[("sent", 4)]);
 
     let revoke = "REVOKE EXECUTE ON FUNCTION pg_control_system() FROM PUBLIC";
@@ -63,7 +72,7 @@ async fn a_role_that_only_reads_sends_from_the_relays_cluster_and_no_other() {
 
 #[tokio::test]
 async fn an_open_gap_is_left_to_the_relay() {
-    for (outbox, needs_consent) in [(Outbox::marked(), false), (Outbox::debezium(), true)] {
+    for outbox in [Outbox::marked(), Outbox::debezium()] {
         let world = world_with(outbox).await;
         let (relay, stream) = (world.relay(), world.stream().await);
         deliver_four(&world, &relay).await;
@@ -71,9 +80,6 @@ async fn an_open_gap_is_left_to_the_relay() {
         stream.create(|_| {}).await;
         assert_refused(&world, &relay, "the stream has lost messages").await;
 
-        if needs_consent {
-            relay.output(&["recover", "--yes"]).await.assert_code(0);
-        }
         let _running = relay.ready().await;
         world.assert_delivered(4).await;
         assert_counts(&report(&relay, &REPAIR, 0).await, &[("repaired", 0)]);
