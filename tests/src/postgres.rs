@@ -28,7 +28,7 @@ const DEFAULT_HBA: &str = "host all all 127.0.0.1/32 scram-sha-256\n\
 /// A relay that has been idle for a while saves its position only after so much more WAL.
 const MEGABYTE_OF_WAL: &str =
     "SELECT pg_logical_emit_message(false, 'harness', repeat('x', 1100000))";
-const NUDGE_AFTER: Duration = Duration::from_secs(3);
+const NUDGE_AFTER: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Shutdown {
@@ -302,12 +302,17 @@ impl Postgres {
         .await
     }
 
+    /// Writes enough WAL that an idle relay saves its position.
+    pub async fn nudge_relay(&self) {
+        self.execute(MEGABYTE_OF_WAL).await;
+    }
+
     /// Waits until that slot is confirmed past everything committed so far.
     pub async fn wait_confirmed(&self) {
         let (end, mut nudged) = (self.wal_position().await, Instant::now());
         eventually("the slot to catch up", async || {
             if nudged.elapsed() > NUDGE_AFTER {
-                self.execute(MEGABYTE_OF_WAL).await;
+                self.nudge_relay().await;
                 nudged = Instant::now();
             }
             self.confirmed_position().await >= end

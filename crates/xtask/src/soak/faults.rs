@@ -7,6 +7,7 @@ use fastrand::Rng;
 use outbox_tests::{Direction, Proxy, Relay, Shutdown, eventually};
 use tokio::time::sleep;
 
+use super::rewind;
 use super::rig::Rig;
 
 const OUTAGE_MILLIS: std::ops::Range<u64> = 20..250;
@@ -20,6 +21,8 @@ pub enum Fault {
     FrozenRelayReplaced,
     PostgresRestarted,
     PostgresCrashed,
+    PostgresRestored,
+    PostgresFailedOver,
     PostgresLinkCut,
     PostgresLinkRefused,
     PostgresLinkSilent,
@@ -38,8 +41,18 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub fn pick(rng: &mut Rng) -> Self {
-        *rng.choice(Self::value_variants()).expect("some faults")
+    /// One of `among`, or any if that is empty.
+    pub fn pick(among: &[Self], rng: &mut Rng) -> Self {
+        if let Some(&chosen) = rng.choice(among) {
+            return chosen;
+        }
+        match *rng.choice(Self::value_variants()).expect("some faults") {
+            // These take several times as long as the others, so they strike half as often.
+            Self::PostgresRestored | Self::PostgresFailedOver if rng.bool() => {
+                Self::pick(among, rng)
+            }
+            fault => fault,
+        }
     }
 
     /// Returns when the cause is over, which the relay may not be.
@@ -66,6 +79,8 @@ impl Fault {
                 rig.world.postgres.crash();
                 rig.world.postgres.start_again().await;
             }
+            Self::PostgresRestored => rewind::restore(rig, outage).await,
+            Self::PostgresFailedOver => rewind::fail_over(rig, outage).await,
             Self::PostgresLinkCut => postgres_link.cut(),
             Self::PostgresLinkRefused => refuse(postgres_link, outage).await,
             Self::PostgresLinkSilent => swallow(postgres_link, Direction::ToClient, outage).await,

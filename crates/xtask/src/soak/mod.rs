@@ -4,6 +4,9 @@
 //! stream, so that a server's restart stays quick. The auditor remembers every lap, so a late copy counts.
 
 mod faults;
+mod orphans;
+mod progress;
+mod rewind;
 mod rig;
 mod writers;
 
@@ -15,6 +18,7 @@ use fastrand::Rng;
 use outbox_tests::{Audit, Auditor, Profile};
 
 use faults::Fault;
+use orphans::Orphans;
 use rig::Rig;
 
 const LAPS: u64 = 20;
@@ -30,6 +34,9 @@ pub struct Soak {
     /// Chooses the faults and the transactions [default: random]
     #[arg(long)]
     seed: Option<u64>,
+    /// Cause only this kind of fault. May be repeated [default: all]
+    #[arg(long)]
+    only: Vec<Fault>,
     /// Use unoptimised builds, to try the soak itself
     #[arg(long)]
     debug: bool,
@@ -42,6 +49,10 @@ impl Soak {
     }
 
     pub async fn run(&self) -> Result<()> {
+        ensure!(
+            self.events >= self.faults,
+            "each fault needs an event to meet: give at least as many --events as --faults"
+        );
         let seed = self.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
         let mut rng = Rng::with_seed(seed);
         let profile = match self.debug {
@@ -55,16 +66,20 @@ impl Soak {
         );
         println!(" seconds      events  faults  memory MB  peak MB");
         let (started, mut auditor) = (Instant::now(), Auditor::default());
+        let mut orphans = Orphans::default();
         let mut struck = BTreeMap::<Fault, u64>::new();
         let faults_per_lap = self.faults.div_ceil(LAPS).max(self.faults.min(10));
         let mut written = 0;
         for number in 1..=self.faults {
-            let (fault, goal) = (Fault::pick(&mut rng), self.events * number / self.faults);
+            let (fault, goal) = (
+                Fault::pick(&self.only, &mut rng),
+                self.events * number / self.faults,
+            );
             rig.write_during(fault, written, goal, &mut rng).await;
             written = goal;
             *struck.entry(fault).or_default() += 1;
             if number % faults_per_lap == 0 || number == self.faults {
-                rig.end_lap(written, &mut auditor).await?;
+                rig.end_lap(written, &mut auditor, &mut orphans).await?;
                 let seconds = started.elapsed().as_secs();
                 let [now, peak] = rig.memory_bytes().map(|bytes| bytes as f64 / 1e6);
                 println!("{seconds:>8}{written:>12}{number:>8}{now:>11.1}{peak:>9.1}");
@@ -76,13 +91,18 @@ impl Soak {
         }
         let audit = auditor.counts();
         println!("\nOf {written} events: {audit}");
-        if audit != Audit::CLEAN {
+        let (named, misnamed) = (orphans.named(), orphans.not_stored_once());
+        println!(
+            "Of {named} orphans named in incidents: {misnamed} not in the stream exactly once"
+        );
+        if audit != Audit::CLEAN || misnamed > 0 {
             rig.print_logs();
         }
         ensure!(
             audit == Audit::CLEAN,
             "the stream differs from what was committed"
         );
+        ensure!(misnamed == 0, "the incidents differ from the stream");
         Ok(())
     }
 }

@@ -10,7 +10,8 @@ use outbox_tests::{Auditor, Outbox, Profile, Proxy, Relay, RelayCommand, World, 
 use tempfile::TempDir;
 
 use super::faults::Fault;
-use super::writers;
+use super::orphans::Orphans;
+use super::{progress, writers};
 
 /// A relay that freezes in the middle of a send has only this between it and a second copy.
 const DUPLICATE_WINDOW: Duration = Duration::from_secs(10);
@@ -25,6 +26,8 @@ pub struct Rig {
     pub postgres_link: Proxy,
     pub nats_link: Proxy,
     pub world: World,
+    /// The events of earlier laps, which the stream no longer holds.
+    audited: u64,
     _binary: TempDir,
 }
 
@@ -61,6 +64,7 @@ impl Rig {
             postgres_link,
             nats_link,
             world,
+            audited: 0,
             _binary: directory,
         })
     }
@@ -74,53 +78,56 @@ impl Rig {
     /// Commits the events from `written` to `goal`, and strikes while they flow.
     pub async fn write_during(&mut self, fault: Fault, written: u64, goal: u64, rng: &mut Rng) {
         let (url, outbox) = (self.world.postgres.url(), self.world.outbox.clone());
+        let last_seq = progress::last_seq(&self.world.postgres).await;
         let write = writers::write(&url, &outbox, goal, rng.fork());
         let strike = async {
             // So each fault meets a relay that has got over the last.
-            self.wait_stored(written + u64::from(goal > written)).await;
+            self.wait_stored(written).await;
+            progress::wait_published_past(&self.world, last_seq).await;
+            progress::wait_for_a_fresh_sample(&self.world.postgres).await;
             let pause = Duration::from_millis(rng.u64(..STRIKE_WITHIN_MILLIS));
             tokio::time::sleep(pause).await;
             fault.strike(self, rng).await;
         };
         tokio::join!(write, strike);
+        // The fault may have taken transactions from a writer that had finished.
+        writers::write(&url, &outbox, goal, rng.fork()).await;
         // Keeps short both a crash recovery and the WAL that a new session decodes again.
         self.world.postgres.execute("CHECKPOINT").await;
     }
 
-    async fn wait_stored(&self, events: u64) {
+    /// Sits out a long backlog, which the other waits' deadline would not. Orphans can end it early.
+    async fn wait_stored(&self, written: u64) {
         let stream = self.world.stream().await;
-        let state = stream.info().await.state;
-        let missing = events.saturating_sub(state.last_sequence);
-        stream.wait_count(state.messages + missing).await;
+        stream.wait_count(written - self.audited).await;
     }
 
-    pub async fn end_lap(&self, written: u64, auditor: &mut Auditor) -> Result<()> {
+    pub async fn end_lap(
+        &mut self,
+        written: u64,
+        auditor: &mut Auditor,
+        orphans: &mut Orphans,
+    ) -> Result<()> {
         let World { postgres, nats, .. } = &self.world;
         self.wait_stored(written).await;
-        self.wait_saved().await;
+        progress::wait_saved(postgres).await;
+        orphans.read_incidents(&self.command).await?;
         postgres.tell_committed(auditor).await;
         let (stream, mut last) = (self.world.stream().await, 0);
         let audit = |message| {
-            auditor.stored(&message);
+            if !orphans.claim(&message) {
+                auditor.stored(&message);
+            }
             last = message.sequence;
         };
         stream.for_each_header(audit).await;
         let stream = nats.jetstream().await.get_stream("OUTBOX").await?;
         stream.purge().sequence(last + 1).await?;
         postgres.execute("TRUNCATE outbox, audit.ledger").await;
-        // Until the checkpoint has seen that, a gap could hide deleted rows and would block.
-        self.wait_saved().await;
+        // Autovacuum is off, and a restore copies whatever the ledger's old entries leave behind.
+        postgres.execute("VACUUM outbox_relay_ledger").await;
+        self.audited = written;
         Ok(())
-    }
-
-    async fn wait_saved(&self) {
-        let postgres = &self.world.postgres;
-        let end = postgres.wal_position().await;
-        let passed = format!(
-            "SELECT EXISTS (SELECT FROM pg_replication_slots WHERE confirmed_flush_lsn - '0/0' >= {end}) \
-             AND NOT EXISTS (SELECT FROM outbox WHERE published_at IS NULL)"
-        );
-        outbox_tests::eventually("the checkpoint", async || postgres.value(&passed).await).await;
     }
 
     /// Now, and at its highest.

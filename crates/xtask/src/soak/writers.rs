@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use outbox_tests::{Outbox, World};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, NoTls};
 
 const WRITERS: u64 = 2;
@@ -54,9 +55,10 @@ impl Writer<'_> {
                 let Err(error) = self.write(&session).await else {
                     return;
                 };
-                let outage = error
-                    .code()
-                    .is_none_or(|state| state.code().starts_with("57"));
+                // A standby is read-only until it is promoted.
+                let outage = error.code().is_none_or(|state| {
+                    state.code().starts_with("57") || *state == SqlState::READ_ONLY_SQL_TRANSACTION
+                });
                 assert!(outage, "a writer failed: {error:?}");
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
