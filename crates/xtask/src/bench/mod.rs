@@ -9,6 +9,7 @@ mod formats;
 mod inbox;
 mod parked;
 mod peer;
+mod released;
 mod report;
 mod restart;
 mod servers;
@@ -78,6 +79,8 @@ enum Scenario {
     Restart,
     /// Commit as fast as possible, with and without a relay
     Application,
+    /// Drain with and without marks, and time single events, in turns with the last release
+    Released,
 }
 
 impl Bench {
@@ -112,6 +115,7 @@ impl Bench {
                 Scenario::Parked => parked::beside_a_poller(self).await?,
                 Scenario::Restart => restart::on_a_long_stream(self).await?,
                 Scenario::Application => application::commit_rate(self).await?,
+                Scenario::Released => released::compare(self).await?,
             }
         }
         Ok(())

@@ -1,9 +1,10 @@
 //! Either relay, behind one way to start and stop it.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use outbox_tests::{Process, Profile, Relay, World};
+use outbox_tests::{Process, Relay, World};
 
 use super::PUBLICATION;
 use super::debezium::Debezium;
@@ -13,7 +14,7 @@ pub const OUTBOX_NAME: &str = "postgres.public.outbox";
 
 #[derive(Clone, Copy)]
 pub enum Contender<'a> {
-    Relay(Profile),
+    Relay(&'a Path),
     Debezium(&'a Debezium),
 }
 
@@ -37,15 +38,12 @@ pub async fn create_publication(world: &World) {
 impl<'a> Contender<'a> {
     /// Starts on an empty stream, and on a slot that exists and has not been read.
     pub async fn start(self, world: &World, slot: &str) -> Result<Turn<'a>> {
-        let stream = world.stream().await;
-        if stream.exists().await {
-            stream.delete().await;
-        }
-        stream.create(|_| {}).await;
+        forget_earlier_turns(world).await;
+        world.stream().await.create(|_| {}).await;
         let (running, cpu_before) = match self {
-            Self::Relay(profile) => {
+            Self::Relay(binary) => {
                 let settings = ["--slot", slot, "--publication", PUBLICATION];
-                let relay = world.relay().profile(profile).args(settings).start();
+                let relay = world.relay().binary(binary.into()).args(settings).start();
                 (Running::Relay(relay), Duration::ZERO)
             }
             Self::Debezium(debezium) => {
@@ -83,6 +81,18 @@ impl Turn<'_> {
         report::require_clean(world.audit().await).context(self.slot.clone())?;
         drop_slot(world, &self.slot).await;
         Ok(())
+    }
+}
+
+/// A relay that found an earlier turn's progress would block, since the slot and the stream are new.
+async fn forget_earlier_turns(world: &World) {
+    let drop_ledger = "DROP TABLE IF EXISTS outbox_relay_ledger";
+    world.postgres.execute(drop_ledger).await;
+    for name in ["OUTBOX", "KV_outbox_relay"] {
+        let stream = world.nats.stream(name).await;
+        if stream.exists().await {
+            stream.delete().await;
+        }
     }
 }
 

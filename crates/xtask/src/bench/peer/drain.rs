@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use outbox_tests::{Outbox, World, cpu_time_of};
+use outbox_tests::{Outbox, World, cpu_time_of, relay_binary};
 
 use super::comparison::{self, Better, Comparison};
 use super::contender::{Contender, create_publication, drop_slot};
@@ -40,7 +40,10 @@ pub async fn compare(bench: &Bench, per_transaction: u64, target: f64) -> Result
     report::heading(&backlog, &world).await;
 
     let jvm = Debezium::launch(&world).await;
-    let (debezium, relay) = (Contender::Debezium(&jvm), Contender::Relay(bench.profile()));
+    let (debezium, relay) = (
+        Contender::Debezium(&jvm),
+        Contender::Relay(relay_binary(bench.profile())),
+    );
     let (mut ours, mut theirs) = (Figures::default(), Figures::default());
     Figures::default()
         .measure(debezium, &world, "warm_up", bench.events)

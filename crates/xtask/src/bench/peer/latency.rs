@@ -3,12 +3,13 @@
 //! Postgres runs without fsync here. It takes the timestamp before its flush, which neither relay can speed up.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_nats::jetstream::consumer::pull::OrderedConfig;
 use futures_util::{StreamExt, TryStreamExt};
-use outbox_tests::World;
+use outbox_tests::{World, relay_binary};
 
 use super::RUNS;
 use super::comparison::{self, Better, Comparison};
@@ -30,12 +31,12 @@ struct Figures {
 
 /// Gives the median and the 99th percentile.
 pub async fn compare(bench: &Bench) -> Result<[Comparison; 2]> {
-    let builder =
-        World::builder().postgres(|server| server.setting("track_commit_timestamp", "on"));
-    let world = builder.start().await;
-    create_publication(&world).await;
+    let world = start_servers().await;
     let jvm = Debezium::launch(&world).await;
-    let (debezium, relay) = (Contender::Debezium(&jvm), Contender::Relay(bench.profile()));
+    let (debezium, relay) = (
+        Contender::Debezium(&jvm),
+        Contender::Relay(relay_binary(bench.profile())),
+    );
     let (mut ours, mut theirs) = (Figures::default(), Figures::default());
     let events = EVENTS.min(bench.events);
     Figures::default()
@@ -68,6 +69,22 @@ pub async fn compare(bench: &Bench) -> Result<[Comparison; 2]> {
     ];
     comparison::print(&rows);
     Ok(rows)
+}
+
+/// One turn of one relay, on servers of its own.
+pub async fn median_millis(bench: &Bench, binary: &Path) -> Result<f64> {
+    let (world, mut figures) = (start_servers().await, Figures::default());
+    let (relay, events) = (Contender::Relay(binary), EVENTS.min(bench.events));
+    figures.measure(relay, &world, "relay", 1, events).await?;
+    Ok(figures.median_millis.median())
+}
+
+async fn start_servers() -> World {
+    let builder =
+        World::builder().postgres(|server| server.setting("track_commit_timestamp", "on"));
+    let world = builder.start().await;
+    create_publication(&world).await;
+    world
 }
 
 impl Figures {

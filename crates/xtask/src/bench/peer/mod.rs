@@ -5,7 +5,7 @@ mod comparison;
 mod contender;
 mod debezium;
 mod drain;
-mod latency;
+pub mod latency;
 mod walsender;
 
 use anyhow::Result;
