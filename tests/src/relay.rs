@@ -146,6 +146,16 @@ impl Relay {
             .unwrap_or_else(|error| panic!("GET {path}: {error}"))
     }
 
+    /// A metric without labels, by its name less `outbox_relay_`.
+    pub async fn metric(&self, name: &str) -> Option<f64> {
+        let (text, prefix) = (
+            self.get("/metrics").await.1,
+            format!("outbox_relay_{name} "),
+        );
+        let value = text.lines().find_map(|line| line.strip_prefix(&prefix));
+        value.map(|value| value.parse().expect("a number"))
+    }
+
     pub async fn wait_ready(&self) {
         self.wait_readyz(200, "").await;
     }

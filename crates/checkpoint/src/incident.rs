@@ -24,6 +24,8 @@ pub struct Incident {
     pub lost: NamedEvents,
     /// Rows were gone that may have been waiting, and nothing says which.
     pub may_have_lost_others: bool,
+    /// The database went back, and the stream or the ledger cannot show all that was published meanwhile.
+    pub may_have_other_orphans: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,7 +50,9 @@ pub struct IncidentRecord {
 impl Incident {
     /// Whether it is a fault until a person acknowledges it.
     pub fn did_harm(&self) -> bool {
-        self.orphans.count + self.lost.count > 0 || self.may_have_lost_others
+        self.orphans.count + self.lost.count > 0
+            || self.may_have_lost_others
+            || self.may_have_other_orphans
     }
 }
 

@@ -122,10 +122,15 @@ async fn check_ids(subject: &Subject<'_>, notes: &mut Notes) -> Result<()> {
             "integer_ids",
             "a restore or a failover can hand out integer ids again, and the relay then blocks until you act",
             format!(
-                "Run `ALTER TABLE {table} ADD event_id uuid NOT NULL UNIQUE DEFAULT gen_random_uuid();` \
-                 while nothing is waiting, and start the relay with --id-column event_id."
+                "Run `ALTER TABLE {table} ADD event_id text UNIQUE; UPDATE {table} SET event_id = {id}; \
+                 ALTER TABLE {table} ALTER event_id SET DEFAULT gen_random_uuid(), ALTER event_id SET NOT NULL;` \
+                 while nothing is waiting, and start the relay with --id-column event_id. Old events keep their ids."
             ),
         );
+        let sequence = outbox.id_sequence(client).await?;
+        if let Some(sequence) = sequence.filter(|sequence| sequence.drawn_through.is_none()) {
+            notes.relay_says(Severity::Warning, &sequence.unreadable());
+        }
     }
     if !outbox.has_unique_ids(client).await? {
         notes.warn(

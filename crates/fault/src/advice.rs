@@ -171,7 +171,8 @@ fn advise(fault: &Fault) -> Advice {
         ),
         Fault::EarlierRun { .. } => block(
             "earlier_run",
-            "Check --nats-url. If it is right, run `outbox-relay recover`, or start with --existing \
+            "Check --nats-url. If the table has moved to another schema, move the outbox_relay_ tables \
+             after it. Otherwise run `outbox-relay recover`, or start with --existing \
              all (every row), --existing unmarked (the unmarked rows) or --existing none (new rows \
              only).",
         ),
@@ -179,6 +180,10 @@ fn advise(fault: &Fault) -> Advice {
             "existing_rows",
             "Start with --existing all (publish them) or --existing none (new rows only), or run \
              `outbox-relay recover`. --existing unmarked needs a published_at column.",
+        ),
+        Fault::OtherSlotRuns(_) => block(
+            "stranger",
+            "To run beside it, give this relay its own --name. To take its place, stop it first.",
         ),
         Fault::Stranger(_) => block(
             "stranger",

@@ -146,6 +146,8 @@ pub enum Fault {
     ExistingRows { rows: u64 },
     #[error("the progress that is saved for this outbox belongs to {0}")]
     Stranger(String),
+    #[error("a relay with the slot {0} is running under this outbox's name")]
+    OtherSlotRuns(String),
 }
 
 impl From<outbox_connect::Error> for Fault {

@@ -155,7 +155,7 @@ impl<'a> Snapshot<'a> {
     fn facts_sql(&self, in_scope: &str) -> String {
         let outbox = self.outbox;
         let column = |index| format!("o.{}", outbox.column(index));
-        // A poller gives parked rows the mark `infinity`, which is no hand-off.
+        // A poller gives parked rows the mark `infinity`, which does not mean published.
         let finite =
             |time: String| format!("CASE WHEN isfinite({time}) THEN {} END", micros(&time));
         // An age below zero has wrapped around, so the row is long frozen.

@@ -51,8 +51,10 @@ async fn run_sessions(config: &Config, activity: &Activity, mut stop: watch::Rec
         let delay = delays.next().unwrap_or(MAX_DELAY);
         let delay = match (problem.policy, fault) {
             (Policy::Wait, _) => delay,
-            (_, fault) if fault.needs_consent() => (started.elapsed() * SCAN_DELAY_FACTOR)
-                .clamp(delay * BLOCKED_DELAY_FACTOR, MAX_SCAN_DELAY),
+            (_, fault) if fault.needs_consent() && activity.state() != State::Delivering => {
+                (started.elapsed() * SCAN_DELAY_FACTOR)
+                    .clamp(delay * BLOCKED_DELAY_FACTOR, MAX_SCAN_DELAY)
+            }
             (Policy::Block, _) => delay * BLOCKED_DELAY_FACTOR,
         };
         activity.enter(State::from(problem));

@@ -195,7 +195,7 @@ const ORDER: Role = Role {
     found: |roles| roles.order,
 };
 const PUBLISHED_AT: Role = Role {
-    label: "the hand-off mark",
+    label: "the published mark",
     flag: "--published-at-column",
     usual_names: &["published_at"],
     mapped: |names| names.published_at.as_deref(),

@@ -1,4 +1,4 @@
-//! Deleting old rows that were handed off.
+//! Deleting old rows that were published.
 
 use std::ops::Range;
 

@@ -1,6 +1,6 @@
 //! Keeping the rows of many letters out of a poll's way.
 //!
-//! Their mark is `infinity`, which takes them out of the partial index and is no hand-off: a row gets its
+//! Their mark is `infinity`, which takes them out of the partial index and does not mean published: a row gets its
 //! real mark when it is released.
 
 use outbox_fault::{Fault, Result, sqlstate};

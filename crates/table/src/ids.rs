@@ -17,6 +17,20 @@ pub struct IdSequence {
     pub role: String,
 }
 
+/// What keeps integer ids from repeating.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Renumbering {
+    /// The highest id that was published.
+    pub highest: i64,
+    /// The waiting rows from this id on get new ones, all of them, since the ids may be what keeps their order.
+    pub first_reused: Option<i64>,
+    /// Marked rows do too, and wait again.
+    pub with_marked_rows: bool,
+    /// Inclusive ranges of rows that are published, although no mark says so. Under a new id, no consumer would
+    /// know them again.
+    pub published: Vec<(i64, i64)>,
+}
+
 impl IdSequence {
     pub fn unreadable(&self) -> Fault {
         Fault::MayNot {
@@ -98,25 +112,27 @@ impl Outbox {
         }))
     }
 
-    /// Moves the sequence past `highest` and past every row. The waiting rows from `first_reused` on get new
-    /// ids, all of them, since the ids may be what keeps their order. Marked ones, if asked for, wait again.
-    pub fn renumber_sql(
-        &self,
-        sequence: &str,
-        highest: i64,
-        first_reused: Option<i64>,
-        with_marked_rows: bool,
-    ) -> String {
+    /// Moves the sequence past the highest id and past every row, and renumbers rows if need be.
+    pub fn renumber_sql(&self, sequence: &str, renumbering: &Renumbering) -> String {
+        let Renumbering {
+            highest,
+            first_reused,
+            with_marked_rows,
+            published,
+        } = renumbering;
         let (table, id, sequence) = (&self.table, self.id_column(), literal(sequence));
         let move_on = format!("setval({sequence}, greatest({highest}, max({id}))) FROM {table};");
         let Some(first) = first_reused else {
             return format!("SELECT {move_on}");
         };
-        let (waits, unmark) = match (&self.mark, with_marked_rows) {
+        let (mut waits, unmark) = match (&self.mark, with_marked_rows) {
             (Some(mark), true) => (String::new(), format!(", {} = NULL", mark.name)),
             (Some(mark), false) => (format!(" AND {} IS NULL", mark.name), String::new()),
             (None, _) => Default::default(),
         };
+        for (low, high) in published.iter().filter(|range| range.1 >= *first) {
+            waits += &format!(" AND {id} NOT BETWEEN {low} AND {high}");
+        }
         let body = format!(
             "DECLARE old_id bigint; BEGIN LOCK {table} IN EXCLUSIVE MODE; PERFORM {move_on} \
              FOR old_id IN SELECT {id} FROM {table} WHERE {id} >= {first}{waits} ORDER BY 1 LOOP \

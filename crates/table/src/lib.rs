@@ -23,7 +23,7 @@ pub use catalog::slot::{Slot, SlotState};
 pub use ddl::NOTIFY_CHANNEL;
 pub use dead_letters::{DeadLetters, Letter};
 pub use decisions::{Decision, LetterCounts, LetterSummary, Which};
-pub use ids::IdSequence;
+pub use ids::{IdSequence, Renumbering};
 pub use marks::{AfterPublish, Mark, Marked};
 pub use name::TableName;
 pub use outbox::{FoundTable, MarkColumn, Outbox};

@@ -85,7 +85,7 @@ impl Outbox {
         })
     }
 
-    /// A row that a hand-off did not change is usually gone. If it still waits, a poller would send it for ever.
+    /// A row that marking did not change is usually gone. If it still waits, a poller would send it for ever.
     pub async fn require_marked(
         &self,
         client: &Client,
@@ -104,7 +104,7 @@ impl Outbox {
             None => Ok(()),
             Some(_) => Err(Fault::Unsuitable {
                 problem: format!(
-                    "a trigger or rule on {table} keeps published rows from being handed off"
+                    "a trigger or rule on {table} keeps published rows from being marked or deleted"
                 ),
                 fix: "Let the relay's role pass it, or use --source wal --after-publish keep."
                     .into(),

@@ -159,16 +159,11 @@ async fn assert_orphans_are_named(scene: &Scene, relay: &Relay) {
     let number = incident["number"].to_string();
     let shown = scene.command.output(&["incidents", "show", &number]).await;
     shown.assert_code(0).assert_says(ids[0].unwrap());
-    let gauge_shows = async |count: u32| {
-        let is_it = |line: &str| {
-            line.starts_with("outbox_relay_open_incidents") && line.ends_with(&format!(" {count}"))
-        };
-        eventually("the gauge", async || {
-            relay.get("/metrics").await.1.lines().any(is_it)
-        })
-        .await;
+    let gauge_shows = async |count: f64| {
+        let shows_it = async || relay.metric("open_incidents").await == Some(count);
+        eventually("the gauge", shows_it).await;
     };
-    gauge_shows(1).await;
+    gauge_shows(1.0).await;
     for command in ["doctor", "status"] {
         let output = scene.command.output(&[command]).await;
         output.assert_code(1).assert_says("outbox-relay incidents");
@@ -177,7 +172,7 @@ async fn assert_orphans_are_named(scene: &Scene, relay: &Relay) {
     assert_eq!(verified["counts"]["phantom"], BATCH, "{verified}");
     let acknowledged = scene.command.output(&["incidents", "ack", &number]).await;
     acknowledged.assert_code(0);
-    gauge_shows(0).await;
+    gauge_shows(0.0).await;
 }
 
 async fn to_a_standby_that_lagged(mode: Mode) {
@@ -225,4 +220,20 @@ async fn a_restore_of_an_outbox_that_was_always_quiet(mode: Mode) {
         scene.insert(50 * BATCH, 3).await;
     }
     scene.assert_whole(&scene.command.start()).await;
+}
+
+#[tokio::test]
+async fn orphans_that_the_stream_has_dropped_still_open_an_incident() {
+    let mut scene = Scene::new(Mode::Marked).await;
+    let proxy = before_the_copy(&mut scene).await;
+    scene.postgres.stop(Shutdown::Fast).await;
+    let snapshot = Snapshot::take(scene.postgres.data_dir());
+    scene.postgres.start_again().await;
+    let relay = after_the_copy(&mut scene, &proxy).await;
+    scene.stream().await.purge().await;
+    snapshot.restore();
+    scene.postgres.start_again().await;
+    proxy.heal();
+    relay.wait_log("an incident needs your attention").await;
+    assert_eq!(scene.incident().await["may_have_other_orphans"], true);
 }

@@ -1,5 +1,7 @@
 //! What the first run fixed stays fixed: the columns' roles, the name, and who marks the rows.
 
+use outbox_tests::Nats;
+
 use crate::scene::{BATCH, Mode, Scene, assert_blocked, assert_no_alarm};
 
 in_modes!([marked, unmarked, polled]: a_new_event_id_column_is_not_the_id, a_renamed_database_keeps_the_name);
@@ -59,21 +61,63 @@ async fn a_second_marker_is_told_to_keep() {
         .await;
 }
 
-async fn marked_rows_that_move_are_not_published_again(mode: Mode) {
+#[tokio::test]
+async fn recover_takes_no_ledger_from_a_running_relay() {
+    let scene = Scene::new(Mode::Marked).await;
+    let relay = scene.delivering().await;
+    let nats = Nats::start().await;
+    let own = ["--slot", "second", "--after-publish", "keep"];
+    let second = scene.command.clone().nats_url(&nats.url()).args(own);
+    let refusal = second.output(&["recover", "--yes"]).await;
+    refusal.assert_code(1).assert_says("its own --name");
+    scene.assert_whole(&relay).await;
+    assert_no_alarm(&relay);
+}
+
+/// Without triggers, so that the auditor does not count the rows twice.
+const MOVE_ROWS: &str = "SET session_replication_role = replica;
+    CREATE TEMPORARY TABLE moving AS TABLE rest; DELETE FROM rest;
+    CREATE TABLE first PARTITION OF outbox FOR VALUES FROM (0) TO (1000);
+    INSERT INTO outbox SELECT * FROM moving ORDER BY id";
+
+async fn partitioned_scene(mode: Mode) -> Scene {
     let world = mode.world().without_table().start().await;
-    let create = "CREATE TABLE outbox (id bigserial PRIMARY KEY, aggregate_type text, aggregate_id text,
+    let create = "CREATE TABLE outbox (id bigserial, aggregate_type text, aggregate_id text,
                       event_type text, payload jsonb, published_at timestamptz) PARTITION BY RANGE (id);
                   CREATE TABLE rest PARTITION OF outbox DEFAULT";
     world.postgres.execute(create).await;
     world.postgres.track("outbox").await;
-    let scene = Scene::in_world(mode, world, |_| {}).await;
+    Scene::in_world(mode, world, |_| {}).await
+}
+
+async fn marked_rows_that_move_are_not_published_again(mode: Mode) {
+    let scene = partitioned_scene(mode).await;
     let relay = scene.delivering().await;
-    // Without triggers, so that the auditor does not count the rows twice.
-    let move_rows = "SET session_replication_role = replica;
-                     CREATE TEMPORARY TABLE moving AS TABLE rest; DELETE FROM rest;
-                     CREATE TABLE first PARTITION OF outbox FOR VALUES FROM (1) TO (1000);
-                     INSERT INTO outbox TABLE moving";
-    scene.postgres.execute(move_rows).await;
+    scene.postgres.execute(MOVE_ROWS).await;
     scene.assert_whole(&relay).await;
     assert_no_alarm(&relay);
+}
+
+/// Nothing shows that the first row went out, so it does now.
+#[tokio::test]
+async fn one_moved_row_of_a_predecessor_casts_no_doubt_on_the_rest() {
+    let mut scene = partitioned_scene(Mode::Marked).await;
+    let old_row = "INSERT INTO outbox VALUES (0, 'order', 'old', 'x', '0', '2001-01-01')";
+    scene.postgres.execute(old_row).await;
+    scene.command = scene.command.clone().args(["--existing", "unmarked"]);
+    let relay = scene.delivering().await;
+    scene.postgres.execute(MOVE_ROWS).await;
+    scene.assert_whole(&relay).await;
+    assert_no_alarm(&relay);
+}
+
+#[tokio::test]
+async fn two_rows_with_one_id_do_not_stall_a_repair() {
+    let scene = partitioned_scene(Mode::Marked).await;
+    scene.deliver_and_stop().await;
+    let twin = "SET session_replication_role = replica; INSERT INTO outbox SELECT * FROM outbox WHERE id = 5";
+    scene.postgres.execute(twin).await;
+    scene.stream().await.delete().await;
+    scene.stream().await.create(|_| {}).await;
+    scene.assert_whole(&scene.command.start()).await;
 }

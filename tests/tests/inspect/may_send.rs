@@ -29,7 +29,7 @@ async fn no_copy_goes_out_under_another_name_than_the_relays() {
     let world = world_with(Outbox::marked()).await;
     deliver_four(&world, &world.relay().args(["--name", "shop"])).await;
     let mistyped = world.relay().args(["--name", "typo"]);
-    assert_refused(&world, &mistyped, "no checkpoint for outbox typo").await;
+    assert_refused(&world, &mistyped, "published under the name shop").await;
     // Without --name, the ledger supplies it.
     report(&world.relay(), &REPLAY, 0).await;
     let copies = world.messages(8).await;

@@ -23,15 +23,6 @@ async fn status_json(world: &World, code: i32) -> Value {
 }
 
 /// The value of `outbox_relay_<name>`.
-async fn metric(relay: &Relay, name: &str) -> Option<f64> {
-    let (text, prefix) = (
-        relay.get("/metrics").await.1,
-        format!("outbox_relay_{name} "),
-    );
-    let value = text.lines().find_map(|line| line.strip_prefix(&prefix));
-    value.map(|value| value.parse().unwrap())
-}
-
 fn age(status: &Value) -> Option<f64> {
     status["oldest_unpublished_age_seconds"].as_f64()
 }

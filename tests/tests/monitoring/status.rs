@@ -3,7 +3,7 @@
 use outbox_tests::{Outbox, Output, Relay, RelayCommand, Shutdown, World};
 use serde_json::json;
 
-use crate::{add_consumer, age, insert_poison, metric, status_json, status_when, world_with};
+use crate::{add_consumer, age, insert_poison, status_json, status_when, world_with};
 
 async fn status_beside(command: RelayCommand, relay: &Relay) -> Output {
     let command = command.args(["--listen", &relay.port().to_string()]);
@@ -70,7 +70,7 @@ async fn a_polling_relay_has_no_slot_and_is_found_by_its_checkpoint() {
     let command = world.relay().args(["--source", "poll"]);
     let relay = command.ready().await;
     status_when(&relay, "an empty table", |status| age(status) == Some(0.0)).await;
-    assert_eq!(metric(&relay, "slot_lag_bytes").await, None);
+    assert_eq!(relay.metric("slot_lag_bytes").await, None);
     command
         .output(&["status"])
         .await
@@ -126,8 +126,8 @@ async fn an_outage_shows_in_lag_and_age(outbox: Outbox) {
         status["slot"]["lag_bytes"],
         status["slot"]["lag_parts"]["not_decoded_bytes"]
     );
-    assert!(metric(&relay, "slot_lag_bytes").await > Some(50_000.0));
-    assert_eq!(metric(&relay, "stream_messages").await, None);
+    assert!(relay.metric("slot_lag_bytes").await > Some(50_000.0));
+    assert_eq!(relay.metric("stream_messages").await, None);
     let output = status_beside(world.relay(), &relay).await.assert_code(1);
     assert!(age(&output.json()) > Some(2.0));
 
@@ -165,7 +165,7 @@ async fn figures_are_unknown_while_postgres_is_down() {
         "oldest_unpublished_age_seconds",
         "dead_letters",
     ] {
-        assert_eq!(metric(&relay, name).await, None, "{name}");
+        assert_eq!(relay.metric(name).await, None, "{name}");
     }
     assert_status_says(&world, 1, "Postgres is not available").await;
 }
@@ -194,9 +194,9 @@ async fn an_invalidated_slot_is_never_zero_lag() {
         (age(&status), &status["slot"]["lag_bytes"]),
         (None, &json!(null))
     );
-    assert_eq!(metric(&relay, "slot_lag_bytes").await, None);
-    assert_eq!(metric(&relay, "slot_invalidated").await, Some(1.0));
-    assert_eq!(metric(&relay, r#"problem{reason="gap"}"#).await, Some(1.0));
+    assert_eq!(relay.metric("slot_lag_bytes").await, None);
+    assert_eq!(relay.metric("slot_invalidated").await, Some(1.0));
+    assert_eq!(relay.metric(r#"problem{reason="gap"}"#).await, Some(1.0));
 }
 
 #[tokio::test]
@@ -212,7 +212,7 @@ async fn dead_letters_count_as_unpublished_until_discarded() {
         status["dead_letters"]["parked_events"]["count"] == 3 && age(status) > Some(1.0)
     });
     let status = status.await;
-    assert_eq!(metric(&relay, "dead_letters").await, Some(1.0));
+    assert_eq!(relay.metric("dead_letters").await, Some(1.0));
     assert_status_says(&world, 1, "dead-letters list").await;
     assert_status_says(&world, 1, "1, with 3 events parked").await;
     let printed = world.relay().output(&["status", "--json"]).await;
@@ -227,7 +227,7 @@ async fn dead_letters_count_as_unpublished_until_discarded() {
         .await
         .assert_code(0);
     status_when(&relay, "nothing to wait", |status| age(status) == Some(0.0)).await;
-    assert_eq!(metric(&relay, "dead_letters").await, Some(0.0));
+    assert_eq!(relay.metric("dead_letters").await, Some(0.0));
 }
 
 #[tokio::test]

@@ -247,7 +247,9 @@ async fn a_discarded_row_is_not_waiting() {
         .insert_one("a", &format!("{:?}", "x".repeat(1_100_000)))
         .await;
     world.insert_one("b", "{}").await;
-    world.messages(1).await;
+    world
+        .wait_rows("outbox_relay_ledger WHERE event_ids <> ''", 1)
+        .await;
     let id = "SELECT event_id FROM outbox_relay_dead_letters";
     let id: String = world.postgres.value(id).await;
     let discard = ["dead-letters", "discard", &id, "--yes"];

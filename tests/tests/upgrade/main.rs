@@ -1,6 +1,7 @@
 //! The last release hands an outbox over to this build.
 
 mod dead_letters;
+mod integer_ids;
 mod kills;
 mod privileges;
 mod rolling;

@@ -4,13 +4,14 @@
 mod generated;
 
 use outbox_event::{Digest, Lsn, Position};
+use outbox_fault::GapCause;
 use outbox_publisher::LastMessage;
 use outbox_table::{Mark, Server, SlotState};
 use prost::Message;
 
 use crate::checkpoint::MAX_NUMBER;
-use crate::{Entry, TableRead, UsedIds};
-use generated::Record;
+use crate::{Entry, ReusedIds, TableRead, UsedIds};
+use generated::{Record, UnaskedGap};
 
 /// How far a slot is taken to go back in a crash, at most.
 const SLOT_LAG_MICROS: i64 = 3_600_000_000;
@@ -124,7 +125,8 @@ impl OldCheckpoint {
             coverage: record.coverage.clone(),
             last_message: (head.sequence > 0).then_some(last_message),
             read_back_after,
-            table_read: record.table_read.as_ref().map(|_| TableRead {
+            table_read: record.table_read.as_ref().map(|read| TableRead {
+                guarded_gap: gap_cause(read.unasked_gap()),
                 with_marked_rows: !marked.is_empty() && !into.may_mark,
                 may_repeat: true,
                 ..TableRead::default()
@@ -134,11 +136,23 @@ impl OldCheckpoint {
             rows_vanish: record.rows_vanish,
             deletes_rows: record.swept_before.is_some(),
             used_ids: UsedIds::up_to(record.highest_id),
+            reused_ids: (record.diverged && record.highest_id > 0).then(ReusedIds::default),
             ..Entry::default()
         };
         Import {
             entry,
             unmark: if into.may_mark { marked } else { Vec::new() },
         }
+    }
+}
+
+fn gap_cause(gap: UnaskedGap) -> Option<GapCause> {
+    match gap {
+        UnaskedGap::None => None,
+        UnaskedGap::SlotMissing | UnaskedGap::Forked => Some(GapCause::SlotMissing),
+        UnaskedGap::SlotInvalidated => Some(GapCause::SlotInvalidated),
+        UnaskedGap::SlotAhead => Some(GapCause::SlotAhead),
+        UnaskedGap::CoverageBroken => Some(GapCause::CoverageBroken),
+        UnaskedGap::StreamLostWrites => Some(GapCause::StreamLostWrites),
     }
 }

@@ -116,7 +116,8 @@ impl Ledger {
         let recent = format!("saved_at > now() - interval '{KEEP_ENTRIES_MICROS} microseconds'");
         let sql = format!(
             "DELETE {entries} AND number < (SELECT number {entries} AND number < \
-               (SELECT number {entries} AND ({recent} OR number > $2) ORDER BY number LIMIT 1) \
+               coalesce((SELECT number {entries} AND ({recent} OR number > $2) ORDER BY number LIMIT 1), \
+                 (SELECT max(number) {entries})) \
              ORDER BY number DESC LIMIT 1)"
         );
         let keep_from = keep_from.min(i64::MAX as u64) as i64;

@@ -81,7 +81,7 @@ impl State {
             Self::Dead => "a dead letter; see `outbox-relay dead-letters list`",
             Self::Parked => "parked behind a dead letter; see `outbox-relay dead-letters list`",
             Self::Discarded => "discarded as a dead letter, and never to be published",
-            Self::AgedOut => "handed off, and probably aged out, purged or consumed since",
+            Self::AgedOut => "published, and probably aged out, purged or consumed since",
             Self::BeforeFirstRun => "older than the outbox's first run",
             Self::Absent => {
                 "NOT in the stream: lost, aged out, or older than the first run; `outbox-relay verify` tells which"

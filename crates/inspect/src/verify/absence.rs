@@ -27,7 +27,7 @@ pub(super) struct Judge<'a> {
     first_sequence: u64,
     /// The stream still has the ledger's last message, or has duly removed it.
     pub intact: bool,
-    /// Rows still to come that were handed off, and have no first copy in the stream.
+    /// Rows still to come that were published, and have no first copy in the stream.
     absent_ahead: u64,
     /// Rows that the stream still holds: those met, and those to come.
     held_behind: u64,

@@ -10,8 +10,8 @@ use outbox_event::{Lsn, Position, Row};
 use outbox_fault::{Fault, Result, sqlstate};
 use outbox_replication::{Chunk, Walsender, Wire};
 use outbox_table::{
-    Census, DeadLetters, IdSequence, Observation, Outbox, Publication, Selection, Server,
-    SlotState, check_server,
+    Census, DeadLetters, IdSequence, Observation, Outbox, Publication, Renumbering, Selection,
+    Server, SlotState, check_server,
 };
 use tokio::sync::{Mutex, OnceCell, watch};
 use tokio_postgres::Statement;
@@ -127,6 +127,14 @@ pub async fn open_source(config: &Config, role: &str) -> Result<Wire> {
     Ok(Wire::new(socket, config.max_row_bytes))
 }
 
+impl Live<'_> {
+    /// For rows that are read while the source's connection is busy.
+    pub(super) async fn open_sql_wire(&self) -> Result<Wire> {
+        let socket = self.config.postgres.open(Mode::Sql).await?;
+        Ok(Wire::new(socket, self.config.max_row_bytes))
+    }
+}
+
 impl Database for Live<'_> {
     async fn facts(&self) -> Result<Facts> {
         promptly(async {
@@ -177,15 +185,8 @@ impl Database for Live<'_> {
         promptly(self.outbox.id_sequence(&self.client)).await
     }
 
-    fn renumber_sql(
-        &self,
-        sequence: &str,
-        highest: i64,
-        first: Option<i64>,
-        with_marked_rows: bool,
-    ) -> String {
-        self.outbox
-            .renumber_sql(sequence, highest, first, with_marked_rows)
+    fn renumber_sql(&self, sequence: &str, renumbering: &Renumbering) -> String {
+        self.outbox.renumber_sql(sequence, renumbering)
     }
 
     async fn ensure_publication(&self, create: bool) -> Result<()> {
@@ -234,7 +235,11 @@ impl Database for Live<'_> {
                 ..selection.clone()
             }),
         };
-        let mut wire = self.wire.lock().await;
+        let (mut shared, mut own) = (self.wire.try_lock(), None);
+        let wire = match &mut shared {
+            Ok(wire) => &mut **wire,
+            Err(_) => own.insert(self.open_sql_wire().await?),
+        };
         let mut rows = wire.rows(&query).await?;
         while let Some(chunk) = rows.next_chunk().await? {
             take(chunk).await?;

@@ -7,7 +7,7 @@ use outbox_fault::{Fault, Result};
 use outbox_table::{DeadLetters, Mark, Marked, Settlement, flushed_lsn};
 
 use super::database::promptly;
-use super::{Live, open_client};
+use super::{Live, lock_key, open_client};
 use crate::rules::{Ledger, Save, Saved};
 
 /// Few enough to be marked well within the limit on silence, also where the table has slow triggers.
@@ -26,6 +26,25 @@ impl Live<'_> {
         self.ledger()
             .check_access(&self.client, &self.outbox, publication)
             .await
+    }
+
+    /// Moving the ledger to another slot would stop a relay that still runs with the old one.
+    async fn keep_out_the_old_slots_relay(&self, client: &Client) -> Result<()> {
+        let Some(old) = self
+            .recorded
+            .as_ref()
+            .filter(|old| old.slot != self.config.slot)
+        else {
+            return Ok(());
+        };
+        let key = lock_key(&self.outbox.table, &old.slot);
+        let is_free = client
+            .query_one("SELECT pg_try_advisory_xact_lock($1)", &[&key])
+            .await?;
+        is_free
+            .get::<_, bool>(0)
+            .then_some(())
+            .ok_or(Fault::OtherSlotRuns(old.slot.clone()))
     }
 
     async fn open_saver(&self) -> Result<Client> {
@@ -122,6 +141,7 @@ impl Ledger for Live<'_> {
             let begin = format!("BEGIN; LOCK {} IN ROW EXCLUSIVE MODE", ledger.table());
             client.batch_execute(&begin).await?;
             if let Some(definition) = &save.definition {
+                self.keep_out_the_old_slots_relay(client).await?;
                 ledger = ledger.define(client, definition).await?;
             }
             if let Some(keep_from) = save.prune_before {

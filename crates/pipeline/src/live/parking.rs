@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use outbox_connect::{Client, Mode};
+use outbox_connect::Client;
 use outbox_event::{Digest, Row};
 use outbox_fault::{Fault, Policy, Result};
-use outbox_replication::Wire;
 use outbox_table::{DeadLetters, Due, Letter, Order, literal};
 
 use super::Live;
@@ -69,8 +68,7 @@ impl Live<'_> {
             "SELECT * FROM {table} WHERE {id} = ANY ({})",
             self.outbox.ids_literal(ids.iter().copied())
         );
-        let socket = self.config.postgres.open(Mode::Sql).await?;
-        let mut wire = Wire::new(socket, self.config.max_row_bytes);
+        let mut wire = self.open_sql_wire().await?;
         let (mut rows, mut router) = (wire.rows(&query).await?, self.outbox.router.clone());
         let (mut found, mut size_bytes) = (HashMap::new(), 0);
         while let Some(chunk) = rows.next_chunk().await? {

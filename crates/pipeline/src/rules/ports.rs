@@ -8,8 +8,8 @@ use outbox_fault::Result;
 use outbox_publisher::Detail;
 use outbox_replication::Chunk;
 use outbox_table::{
-    Census, Due, IdSequence, Letter, Mark, Marked, Observation, Selection, Server, Settlement,
-    SlotState,
+    Census, Due, IdSequence, Letter, Mark, Marked, Observation, Renumbering, Selection, Server,
+    Settlement, SlotState,
 };
 use tokio::sync::watch;
 
@@ -69,13 +69,7 @@ pub trait Database: Ledger + Parking {
     async fn find_rows(&self, ids: &[String]) -> Result<Vec<(String, bool)>>;
     async fn id_sequence(&self) -> Result<Option<IdSequence>>;
     /// As [`outbox_table::Outbox::renumber_sql`].
-    fn renumber_sql(
-        &self,
-        sequence: &str,
-        highest: i64,
-        first: Option<i64>,
-        with_marked_rows: bool,
-    ) -> String;
+    fn renumber_sql(&self, sequence: &str, renumbering: &Renumbering) -> String;
 
     /// Fails unless the publication covers the table. With `create`, one that is missing is created.
     async fn ensure_publication(&self, create: bool) -> Result<()>;

@@ -9,7 +9,7 @@ use outbox_fault::{Fault, Result};
 use outbox_pipeline::rules::{Database, Facts, Rows, Writers};
 use outbox_pipeline::{Activity, SourceKind};
 use outbox_replication::Chunk;
-use outbox_table::{Census, IdSequence, Observation, Pass, Selection, SlotState};
+use outbox_table::{Census, IdSequence, Observation, Pass, Renumbering, Selection, SlotState};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -242,18 +242,20 @@ impl Database for Link<'_> {
     }
 
     /// The operator reads the numbers back from the remedy.
-    fn renumber_sql(
-        &self,
-        _: &str,
-        highest: i64,
-        first: Option<i64>,
-        with_marked_rows: bool,
-    ) -> String {
-        format!(
-            "{highest} {} {}",
-            first.unwrap_or(i64::MAX),
-            u8::from(with_marked_rows)
-        )
+    fn renumber_sql(&self, _: &str, renumbering: &Renumbering) -> String {
+        let first = renumbering.first_reused.unwrap_or(i64::MAX);
+        let mut numbers = vec![
+            renumbering.highest,
+            first,
+            renumbering.with_marked_rows.into(),
+        ];
+        numbers.extend(
+            renumbering
+                .published
+                .iter()
+                .flat_map(|&(low, high)| [low, high]),
+        );
+        Vec::from_iter(numbers.iter().map(i64::to_string)).join(" ")
     }
 
     async fn ensure_publication(&self, create: bool) -> Result<()> {

@@ -263,7 +263,7 @@ impl Model {
     fn follow_remedy(&mut self, refusal: &Fault) {
         let remedy = refusal.problem().remedy;
         let numbers = remedy.split('`').nth(1).unwrap().split(' ');
-        let [highest, first, with_marked_rows] =
+        let [highest, first, with_marked_rows, ref published @ ..] =
             Vec::from_iter(numbers.map(|number| number.parse::<i64>().unwrap()))[..]
         else {
             panic!("{remedy}");
@@ -278,7 +278,12 @@ impl Model {
             .max(Some(highest));
         let due = postgres
             .table()
-            .filter(|(_, row)| id(row) >= first && (row.mark.is_none() || with_marked_rows == 1));
+            .filter(|(_, row)| id(row) >= first && (row.mark.is_none() || with_marked_rows == 1))
+            .filter(|(_, row)| {
+                !published
+                    .chunks(2)
+                    .any(|range| (range[0]..=range[1]).contains(&id(row)))
+            });
         for event in Vec::from_iter(due.map(|(event, _)| event)) {
             (postgres.rows[event].id, postgres.rows[event].mark) = (postgres.draw_id(event), None);
         }

@@ -88,18 +88,17 @@ impl Incidents {
         ]);
         for record in &records {
             let incident = &record.incident;
-            let or_more = if incident.may_have_lost_others {
-                " or more"
-            } else {
-                ""
+            let count = |events: &NamedEvents, is_open_ended| match is_open_ended {
+                true => format!("{} or more", events.count),
+                false => events.count.to_string(),
             };
             table.add_row([
                 record.number.to_string(),
                 format!("{:.0}", record.at),
                 state(record).into(),
                 incident.published.to_string(),
-                incident.orphans.count.to_string(),
-                format!("{}{or_more}", incident.lost.count),
+                count(&incident.orphans, incident.may_have_other_orphans),
+                count(&incident.lost, incident.may_have_lost_others),
                 printable(&incident.cause).to_string(),
             ]);
         }
@@ -151,6 +150,13 @@ fn describe(record: &IncidentRecord) -> String {
         lines.push(
             "\nEvents may be missing that cannot be named, since rows were deleted or passed over. Compare what \
              consumers have with your application's own records."
+                .into(),
+        );
+    }
+    if incident.may_have_other_orphans {
+        lines.push(
+            "\nConsumers may have events whose transactions the database has lost, and that cannot be named. \
+             Compare what they have with the database."
                 .into(),
         );
     }

@@ -18,7 +18,7 @@ const FORGET_AFTER: Duration = Duration::from_secs(120);
 
 pub(super) struct MarkedInserts {
     /// Then an id that can repeat proves nothing.
-    application_marks: bool,
+    pub application_marks: bool,
     /// A row was marked so lately that the ledger would list it, and did not. So the marks are the application's,
     /// and later ones are not worth a look.
     recent_marks_are_foreign: bool,
@@ -57,22 +57,28 @@ impl MarkedInserts {
         used: &UsedIds,
     ) -> Result<bool> {
         let id = item.identity.id.as_deref().unwrap_or_default();
-        let went_out = match integer_id(id).map(|id| used.look_up(id)) {
-            _ if self.application_marks && !is_uuid(id) => false,
-            Some(IdUse::New) => false,
-            Some(IdUse::Used) => true,
-            Some(IdUse::Unknown) | None => self.look_up(session, Digest::of(id), mark).await?,
+        let number = integer_id(id);
+        let (went_out, may_have_moved) = match number.map(|id| used.look_up(id)) {
+            _ if self.application_marks && !is_uuid(id) => (false, false),
+            Some(IdUse::Used) => (true, true),
+            _ if number > Some(used.highest()) => (false, false),
+            _ => {
+                let (went_out, is_recent) = self.look_up(session, Digest::of(id), mark).await?;
+                // An old row whose message has aged out says nothing of the rows after it.
+                (went_out, !is_recent && number.is_some())
+            }
         };
-        self.application_marks |= !went_out;
+        self.application_marks |= !went_out && !may_have_moved;
         Ok(went_out)
     }
 
+    /// Whether the id went out, and whether the mark is so recent that the ledger would list it.
     async fn look_up<D: Database, S: Stream, C: Store>(
         &mut self,
         session: &Session<'_, D, S, C>,
         id: Digest,
         mark: Timestamp,
-    ) -> Result<bool> {
+    ) -> Result<(bool, bool)> {
         let known = match &mut self.published {
             Some(known) => known,
             None => {
@@ -89,7 +95,7 @@ impl MarkedInserts {
         known.used_at = Instant::now();
         let is_recent = mark.as_microsecond() >= known.ledger_since_micros;
         if known.ids.contains(&id) {
-            return Ok(true);
+            return Ok((true, is_recent));
         } else if is_recent && !self.recent_marks_are_foreign
             || !is_recent && !known.has_read_stream
         {
@@ -109,10 +115,11 @@ impl MarkedInserts {
             let note = |message: &Stored| {
                 known.ids.insert(Digest::of(&*message.event_id()));
             };
+            tracing::info!("reading the stream, to tell marked rows that were moved from new ones");
             session.stream.read_back(0, Detail::Headers, note).await?;
         }
         let went_out = known.ids.contains(&id);
         self.recent_marks_are_foreign |= is_recent && !went_out;
-        Ok(went_out)
+        Ok((went_out, is_recent))
     }
 }

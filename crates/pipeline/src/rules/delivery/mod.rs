@@ -22,7 +22,7 @@ use outbox_table::Mark;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-pub(super) use stored::{AlreadyStored, content_of_message};
+pub(super) use stored::{AlreadyStored, content_of_message, content_of_row};
 
 use super::session::Prepared;
 use super::{Database, Session};

@@ -83,12 +83,13 @@ impl<D: Database, S: Stream, C: Store> Source<'_, D, S, C> {
                 let mut awaited = ids.iter();
                 let take = async |rows: Vec<Row>| {
                     let mut items = self.route(rows)?;
+                    // A partitioned table can have two rows with one id.
                     items.retain(|item| {
                         entry.may_be_published_row(&item.event_id(), !item.published_before)
+                            && resent.insert(Digest::of(&*item.event_id()))
                     });
                     for item in &mut items {
                         item.published_before = true;
-                        resent.insert(Digest::of(&*item.event_id()));
                         let is_next = awaited.next().is_some_and(|id| *id == item.event_id());
                         if !is_next && !resend.accepts_missing_rows {
                             // The next start names what has gone meanwhile.
@@ -225,8 +226,8 @@ impl<D: Database, S: Stream, C: Store> Source<'_, D, S, C> {
                     None => false,
                 };
                 if !went_out {
-                    progress.row_arrived_marked |= mark.is_some();
-                    if ids.is_suspect(&item, feed) && ids.is_reused(session.database).await? {
+                    progress.row_arrived_marked |= mark.is_some() && marked.application_marks;
+                    if ids.is_suspect(&item, feed) && ids.is_reused(session, self.acked).await? {
                         if position >= entry.reused_before {
                             feed.push(items, progress, 0).await;
                             return Err(self.block_on(&item).await);
@@ -281,7 +282,7 @@ impl<D: Database, S: Stream, C: Store> Source<'_, D, S, C> {
 
     async fn push_unless_reused(&self, mut items: Vec<Item>, ids: &mut IdCheck) -> Result<()> {
         for (index, item) in items.iter().enumerate() {
-            if ids.is_suspect(item, self.feed) && ids.is_reused(self.session.database).await? {
+            if ids.is_suspect(item, self.feed) && ids.is_reused(self.session, self.acked).await? {
                 let reused = items.split_off(index);
                 self.push_rows(items).await;
                 return Err(self.block_on(&reused[0]).await);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use outbox_checkpoint::UsedIds;
-use outbox_event::{Digest, Position, header, integer_id};
+use outbox_event::{Digest, Position, Row, header, integer_id};
 use outbox_fault::Result;
 use outbox_publisher::{Detail, Stored, Stream};
 use outbox_router::Router;
@@ -37,6 +37,14 @@ pub fn content_of_message(router: &Router, message: &Stored) -> Digest {
         message.header(header::KEY).unwrap_or_default(),
         &message.body,
     )
+}
+
+/// A row's event id, and its content unless it cannot be routed.
+pub fn content_of_row(router: &mut Router, row: &Row) -> Result<(String, Option<Digest>)> {
+    let id = router.identify(row)?.id.unwrap_or_default();
+    let event = router.route(row).ok();
+    let content = event.map(|event| router.content(event.key(), &event.body));
+    Ok((String::from_utf8_lossy(&id).into_owned(), content))
 }
 
 impl AlreadyStored {

@@ -123,7 +123,7 @@ impl Evidence {
     /// Why what the stream lost cannot simply be sent again.
     pub(super) fn loss_obstacle(&self, entry: &Entry) -> Option<Obstacle> {
         let gone = &self.unsent.without_row;
-        if self.loss.is_some_and(|loss| loss.kept_through.is_none()) {
+        if self.is_past_the_ledger() {
             return Some(Obstacle::PastTheLedger);
         }
         (gone.count > 0 && !self.resend(entry)?.accepts_missing_rows).then(|| Obstacle::LostRows {
@@ -144,12 +144,9 @@ impl Evidence {
     pub(super) fn reused_ids(&self, entry: &Entry) -> Option<Fault> {
         // Ids were published that this database does not remember, and the stream cannot show them all.
         let highest = self.highest_id();
-        let lacks_some = self
-            .stream
-            .is_none_or(|stream| stream.may_lack_some_after(entry.last_sequence()));
         let unseen = self.went_back()
             && highest > entry.highest_id()
-            && (lacks_some || highest > self.unlisted.highest_id);
+            && (self.lacks_some_after(entry) || highest > self.unlisted.highest_id);
         let recorded = entry.reused_ids.as_ref().map(|block| block.id.clone());
         let found =
             (unseen || self.unlisted.ids_can_repeat).then(|| self.unlisted.reused_id.clone());

@@ -58,6 +58,15 @@ impl Evidence {
         imported.or(self.saved.as_ref())
     }
 
+    pub fn last_sequence(&self) -> u64 {
+        self.stream.map_or(0, |stream| stream.last_sequence)
+    }
+
+    /// The stream may have dropped messages that came after the entry's.
+    pub fn lacks_some_after(&self, entry: &Entry) -> bool {
+        (self.stream).is_none_or(|stream| stream.may_lack_some_after(entry.last_sequence()))
+    }
+
     /// The checkpoint names an entry that the ledger has had.
     pub fn knows_checkpoint(&self) -> bool {
         let replaced = self.saved.as_ref().and_then(|entry| entry.replaced_token);
@@ -98,7 +107,7 @@ impl Evidence {
 
     /// Where the read-back starts, unless the plan needs more.
     pub fn read_back_after(&self, entry: &Entry) -> u64 {
-        let last_sequence = self.stream.map_or(0, |stream| stream.last_sequence);
+        let last_sequence = self.last_sequence();
         let checkpoint = self
             .checkpoint
             .current()
@@ -143,6 +152,11 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             self.database.ensure_publication(false).await?;
         }
         self.look_for_loss(&entry, &mut evidence).await?;
+        // A loss past the ledger blocks whatever is found, and looking would read the whole stream.
+        let is_worth_a_look = consent != Consent::None || !evidence.is_past_the_ledger();
+        if let Some(resend) = evidence.resend(&entry).filter(|_| is_worth_a_look) {
+            self.find_unsent(&entry, resend, &mut evidence).await?;
+        }
         if evidence.may_have_gone_back(&entry) {
             evidence.unlisted = self.compare_unlisted(&entry, &evidence).await?;
         }
@@ -154,6 +168,7 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         if consent != Consent::None
             && !evidence.facts.has_uuid_column
             && evidence.can_read_slot(&entry)
+            && plan_start(&evidence, self.config, Consent::None).is_err()
         {
             evidence.slot_contents = self.compare_slot(&entry).await?;
         }

@@ -8,6 +8,9 @@ use super::{Consent, Evidence, Plan};
 use crate::Existing;
 use crate::rules::ResolvedConfig;
 
+/// No publication has it, so a slot that is there is not adopted.
+const NO_COVERAGE: &str = "none";
+
 /// `predecessor` is the block for a checkpoint that is there all the same.
 pub(super) fn first_run(
     evidence: &Evidence,
@@ -42,9 +45,16 @@ pub(super) fn first_run(
             flag: "--published-at-column".into(),
         });
     }
-    let may_be_sent = block.is_some() || sign_of_earlier_run(evidence).is_some();
-    let last_sequence = evidence.stream.map_or(0, |stream| stream.last_sequence);
-    let read_back_after = if may_be_sent { 0 } else { last_sequence };
+    // After a teardown, only the stream remembers the ids that were used.
+    let reads_stream =
+        block.is_some() || sign_of_earlier_run(evidence).is_some() || !facts.has_uuid_column;
+    let read_back_after = if reads_stream {
+        0
+    } else {
+        evidence.last_sequence()
+    };
+    // Its rows may have been given new ids, and the slot would bring them again under the old ones.
+    let replaces_slot = has_predecessor && !facts.has_uuid_column && census.rows > 0;
     let with_marked_rows = existing == Existing::All && (census.marked > 0 || config.keeps_rows());
     let passes_over_rows = existing == Existing::None && census.rows > 0;
     let entry = Entry {
@@ -55,11 +65,19 @@ pub(super) fn first_run(
             ..TableRead::default()
         }),
         marks_incomplete: passes_over_rows && !config.polls(),
+        coverage: if replaces_slot {
+            NO_COVERAGE.into()
+        } else {
+            String::new()
+        },
         used_ids: UsedIds::up_to(evidence.highest_id()),
         ..Entry::default()
     };
     Ok(Plan {
-        incident: block.is_some().then(Incident::default),
+        incident: block.is_some().then(|| Incident {
+            may_have_other_orphans: holds_predecessors_events(evidence),
+            ..Incident::default()
+        }),
         marks_waiting_rows: passes_over_rows && config.polls(),
         is_other_table: has_predecessor,
         read_back_after,
@@ -70,10 +88,7 @@ pub(super) fn first_run(
 }
 
 fn holds_predecessors_events(evidence: &Evidence) -> bool {
-    evidence.checkpoint.system_id().is_some()
-        && evidence
-            .stream
-            .is_some_and(|stream| stream.last_sequence > 0)
+    evidence.checkpoint.system_id().is_some() && evidence.last_sequence() > 0
 }
 
 fn sign_of_earlier_run(evidence: &Evidence) -> Option<&'static str> {

@@ -26,6 +26,10 @@ pub struct Unsent {
 }
 
 impl Evidence {
+    pub(super) fn is_past_the_ledger(&self) -> bool {
+        self.loss.is_some_and(|loss| loss.kept_through.is_none())
+    }
+
     /// The entries whose events are to be sent again: those of a new loss, and of a repair that is under way.
     pub(super) fn resend(&self, entry: &Entry) -> Option<Resend> {
         let Some(loss) = self.loss else {
@@ -67,13 +71,10 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             }
         }
         (evidence.last_message, evidence.loss) = (last_message, loss);
-        match evidence.resend(entry) {
-            Some(resend) => self.find_unsent(entry, resend, evidence).await,
-            None => Ok(()),
-        }
+        Ok(())
     }
 
-    async fn find_unsent(
+    pub(super) async fn find_unsent(
         &self,
         entry: &Entry,
         resend: Resend,
@@ -86,11 +87,8 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         let after = evidence.read_back_after(entry);
         self.stream.read_back(after, Detail::Headers, note).await?;
         self.database.await_writers(Writers::Committing).await?;
-        let is_past_the_ledger = evidence
-            .loss
-            .is_some_and(|loss| loss.kept_through.is_none());
         let all_held = held.iter().map(|(&id, &sequence)| (sequence, id));
-        let mut newest_held = all_held.max().filter(|_| is_past_the_ledger);
+        let mut newest_held = all_held.max().filter(|_| evidence.is_past_the_ledger());
         let (mut seen, mut number) = (HashSet::new(), resend.after);
         while let Some((next, ids)) = self.database.next_events(number, resend.through).await? {
             number = next;

@@ -7,11 +7,10 @@ use outbox_checkpoint::{Entry, NamedEvents, Store};
 use outbox_event::{Digest, Position, Row, integer_id, is_uuid};
 use outbox_fault::{Fault, Result};
 use outbox_publisher::{Stored, Stream};
-use outbox_router::Router;
 use outbox_table::Selection;
 
 use super::Evidence;
-use crate::rules::delivery::content_of_message;
+use crate::rules::delivery::{content_of_message, content_of_row};
 use crate::rules::{Database, Rows, Session};
 
 const IDS_PER_QUERY: usize = 4096;
@@ -35,6 +34,8 @@ pub struct SlotContents {
     /// The row of some event has another id by now.
     pub has_old_ids: bool,
     pub without_row: NamedEvents,
+    /// `None` unless the slot was read.
+    pub ids: Option<HashSet<String>>,
 }
 
 struct Candidate {
@@ -43,14 +44,6 @@ struct Candidate {
     content: Digest,
     /// Whether the database's event with this id is this one. `None` while none was found.
     is_same: Option<bool>,
-}
-
-/// A row's event id, and its content unless it cannot be routed.
-pub(super) fn content_of_row(router: &mut Router, row: &Row) -> Result<(String, Option<Digest>)> {
-    let id = router.identify(row)?.id.unwrap_or_default();
-    let event = router.route(row).ok();
-    let content = event.map(|event| router.content(event.key(), &event.body));
-    Ok((String::from_utf8_lossy(&id).into_owned(), content))
 }
 
 impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
@@ -144,7 +137,10 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         self.database
             .read_rows(Rows::Selected(&Selection::default()), take)
             .await?;
-        let mut found = SlotContents::default();
+        let mut found = SlotContents {
+            ids: Some(events.iter().map(|event| event.0.clone()).collect()),
+            ..SlotContents::default()
+        };
         for (id, content) in events.iter().filter(|event| unmatched.contains(event)) {
             match moved.contains(content) {
                 true => found.has_old_ids = true,

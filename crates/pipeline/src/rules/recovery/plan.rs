@@ -1,5 +1,7 @@
 //! Decides where delivery resumes, from the evidence alone.
 
+use std::collections::HashSet;
+
 use outbox_checkpoint::{Checkpoint, Definition, Entry, Found, Incident};
 use outbox_fault::{Fault, GapCause, Result};
 
@@ -44,8 +46,11 @@ pub struct Plan {
     pub block: Option<Fault>,
     /// The ledger's entry before the plan, if there was one.
     pub(super) before: Option<Entry>,
-    /// The rows may be older than the ledger, or the ledger older than the stream.
+    /// The ids of all waiting events, if the slot is known to have them.
+    pub(super) ids_in_slot: Option<HashSet<String>>,
+    /// The rows may be older than the ledger.
     pub(super) is_other_table: bool,
+    /// The ledger is older than the stream.
     pub went_back: bool,
 }
 

@@ -61,7 +61,11 @@ pub(super) fn resume(
     let id_block = evidence.reused_ids(before);
     let is_blocked = misplaced.is_some() || gap_block.is_some() || loss_block.is_some();
     let ids_blocked = id_block.is_some() || is_blocked && evidence.slot_contents.has_old_ids;
-    let asks_for_table = gap_block.is_some() || ids_blocked;
+    let is_slot_whole = gap.is_none() && before.table_read.is_none();
+    // Dead letters belong to the name, so only the table still has their events.
+    let is_renamed =
+        (evidence.recorded.as_ref()).is_some_and(|old| old.name != evidence.facts.definition.name);
+    let asks_for_table = gap_block.is_some() || ids_blocked || is_renamed;
     let block = misplaced.or(id_block).or(gap_block).or(loss_block);
     if let (Some(block), Consent::None) = (&block, consent) {
         return Err(block.clone());
@@ -77,9 +81,7 @@ pub(super) fn resume(
     let mut read_back_after = evidence.read_back_after(before);
 
     entry.resend = evidence.resend(before);
-    let is_past_the_ledger = evidence
-        .loss
-        .is_some_and(|loss| loss.kept_through.is_none());
+    let is_past_the_ledger = evidence.is_past_the_ledger();
     if evidence.loss.is_some() || block.is_some() {
         incident.lost = evidence.unsent.without_row.clone();
         incident.resent = evidence.unsent.with_row.clone();
@@ -105,7 +107,7 @@ pub(super) fn resume(
         incident.may_have_lost_others = evidence.was_purged(config)
             || before.rows_vanish
             || is_past_the_ledger && before.loses_rows(&evidence.missing_from_guard);
-        let has_source_gap = new_gap.is_some() || ids_blocked || config.polls();
+        let has_source_gap = new_gap.is_some() || ids_blocked || is_renamed || config.polls();
         read_whole_table(&mut entry, is_past_the_ledger, has_source_gap, config);
         // Only the stream can say what it holds.
         read_back_after = 0;
@@ -130,8 +132,10 @@ pub(super) fn resume(
     }
 
     incident.orphans = evidence.unlisted.orphans.clone();
-    let last_sequence = evidence.stream.map_or(0, |stream| stream.last_sequence);
-    if evidence.loss.is_some() || entry.orphans_through > last_sequence {
+    incident.may_have_other_orphans = evidence.went_back()
+        && evidence.last_sequence() > before.last_sequence()
+        && evidence.lacks_some_after(before);
+    if evidence.loss.is_some() || entry.orphans_through > evidence.last_sequence() {
         entry.orphans_through = 0;
     }
     entry.orphans_through = entry.orphans_through.max(evidence.unlisted.orphans_through);
@@ -159,6 +163,7 @@ pub(super) fn resume(
             .as_ref()
             .map_or_else(Vec::new, |import| import.unmark.clone()),
         before: Some(before.clone()),
+        ids_in_slot: evidence.slot_contents.ids.clone().filter(|_| is_slot_whole),
         is_other_table: evidence.is_other_table(before),
         went_back,
         read_back_after,

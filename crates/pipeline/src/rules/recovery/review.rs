@@ -1,17 +1,16 @@
 //! Looks at what a plan with the user's consent would publish, and refuses it while an id can repeat.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use outbox_checkpoint::{Entry, IdUse, Store, TableRead};
 use outbox_event::{Digest, Row, integer_id, is_uuid};
 use outbox_fault::words::IDS_SHOWN;
 use outbox_fault::{Fault, Result};
 use outbox_publisher::{Stored, Stream};
-use outbox_table::{IdSequence, Selection};
+use outbox_table::{IdSequence, Renumbering, Selection};
 
 use super::Plan;
-use super::orphans::content_of_row;
-use crate::rules::delivery::content_of_message;
+use crate::rules::delivery::{content_of_message, content_of_row};
 use crate::rules::{Database, Rows, Session, Writers};
 
 /// The rows that the stream should hold.
@@ -29,6 +28,10 @@ struct Ids {
     reused: Option<String>,
     /// Such a row has the mark that was meant for that event.
     has_wrong_marks: bool,
+    /// The ids of such rows that equal their message, and so may only have lost their marks.
+    alike: HashSet<String>,
+    /// Where no marks say it, whether each row is published.
+    is_published: BTreeMap<i64, bool>,
 }
 
 impl Ids {
@@ -93,13 +96,20 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             let is_marked = router.mark(row).is_some();
             let is_owed = plan.entry.owed_marks.iter().any(|mark| mark.event_id == id);
             let number = |id: &String| integer_id(id.as_bytes());
+            let is_published = is_published_without_mark(&id, is_same, plan);
+            ids.is_published.extend(number(&id).zip(is_published));
             if is_marked
                 && is_same == Some(false)
                 && came_again.is_some_and(|first| number(first) <= number(&id))
             {
                 ids.has_wrong_marks = true;
                 ids.note_reuse(&id);
-            } else if !is_marked && is_reused(&id, is_same, is_owed, plan) {
+            } else if !is_marked
+                && is_published != Some(true)
+                && is_reused(&id, is_same, is_owed, plan)
+            {
+                ids.alike
+                    .extend((is_same == Some(true)).then(|| id.clone()));
                 ids.note_reuse(&id);
             }
             if read.with_marked_rows || !(is_marked || is_owed) {
@@ -138,11 +148,7 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
         sequence: Option<IdSequence>,
         ids: Ids,
     ) -> Result<Option<Fault>> {
-        let Ids {
-            highest,
-            reused,
-            has_wrong_marks,
-        } = ids;
+        let (highest, reused) = (ids.highest, &ids.reused);
         let ids_blocked = plan
             .before
             .as_ref()
@@ -152,11 +158,13 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             return Ok(None);
         }
         let first = reused.as_ref().and_then(|id| integer_id(id.as_bytes()));
-        let problem = reused.map(|id| {
-            format!(
-                "row {} has an id that was published before",
-                id.escape_debug()
-            )
+        let problem = reused.as_ref().map(|id| {
+            let doubt = match ids.alike.contains(id) {
+                true => ", and the same key and payload. If it is that very event, set its published_at again and \
+                         leave its id alone. What follows is only for new events",
+                false => "",
+            };
+            format!("row {} has an id that was published before{doubt}", id.escape_debug())
         });
         let Some(sequence) = sequence else {
             let fix = "Give such rows new ids, see to it that the application uses none again, and run \
@@ -173,9 +181,17 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             (None, Some(_)) => format!("sequence {name} would hand out ids up to {highest} again"),
             (None, None) => return Err(sequence.unreadable()),
         };
-        let sql = self
-            .database
-            .renumber_sql(name, highest, first, has_wrong_marks);
+        let rows = Vec::from_iter(ids.is_published);
+        let runs = rows
+            .chunk_by(|one, next| one.1 == next.1)
+            .filter(|run| run[0].1);
+        let renumbering = Renumbering {
+            highest,
+            first_reused: first,
+            with_marked_rows: ids.has_wrong_marks,
+            published: runs.map(|run| (run[0].0, run[run.len() - 1].0)).collect(),
+        };
+        let sql = self.database.renumber_sql(name, &renumbering);
         let fix = format!("Run `{sql}` and then `outbox-relay recover` again.");
         Ok(Some(Fault::IdsCanRepeat { problem, fix }))
     }
@@ -202,4 +218,14 @@ fn is_reused(id: &str, is_same: Option<bool>, is_owed: bool, plan: &Plan) -> boo
         // It may be among the ids that only the checkpoint remembers.
         (None, Some(before)) => was_marked(before) || is_used(&plan.entry) && !is_used(before),
     }
+}
+
+/// `None` where the marks say it. A row with a used id is the new event only if the slot has its insert.
+fn is_published_without_mark(id: &str, is_same: Option<bool>, plan: &Plan) -> Option<bool> {
+    let before = plan.before.as_ref().filter(|entry| !entry.marks_decide())?;
+    let may_be_used = before.used_ids.look_up(integer_id(id.as_bytes())?) != IdUse::New;
+    Some(match &plan.ids_in_slot {
+        Some(waiting) if may_be_used => !waiting.contains(id),
+        _ => is_same == Some(true),
+    })
 }
