@@ -169,10 +169,15 @@ async fn assert_orphans_are_named(scene: &Scene, relay: &Relay) {
         output.assert_code(1).assert_says("outbox-relay incidents");
     }
     let verified = scene.command.output(&["verify", "--json"]).await.json();
-    assert_eq!(verified["counts"]["phantom"], BATCH, "{verified}");
+    assert_eq!(
+        [&verified["phantom"], &verified["reordered"]],
+        [BATCH, 0],
+        "{verified}"
+    );
     let acknowledged = scene.command.output(&["incidents", "ack", &number]).await;
     acknowledged.assert_code(0);
     gauge_shows(0.0).await;
+    scene.command.output(&["verify"]).await.assert_code(0);
 }
 
 async fn to_a_standby_that_lagged(mode: Mode) {

@@ -144,7 +144,11 @@ impl Inspector {
                 if row.is_none() && judged.contains(&message.sequence) {
                     rowless.add(message);
                 }
-                order.add(message, row)
+                // An orphan's position is in a history that the database no longer has.
+                match row.is_none() && rowless.is_orphan(message) {
+                    true => Ok(()),
+                    false => order.add(message, row),
+                }
             }
             Finding::Duplicate(message) => {
                 if message.sequence >= bounds.count_from {

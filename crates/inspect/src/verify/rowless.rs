@@ -1,7 +1,7 @@
 //! Messages without a row. Most are of rows that were deleted since. One is a phantom if an open incident names
 //! it as an orphan, or if the ledger shows that the relay never published it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use outbox_checkpoint::Listing;
@@ -22,7 +22,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 pub(super) struct Rowless {
     /// The ledger lists all that the relay published after this sequence.
     listed_after: Option<u64>,
-    named_orphans: HashSet<Id>,
+    /// With whether their incident is still open.
+    named_orphans: HashMap<Id, bool>,
     count: u64,
     orphans: Vec<u64>,
     /// Those that the ledger should list, with their sequences.
@@ -30,9 +31,13 @@ pub(super) struct Rowless {
 }
 
 impl Rowless {
+    pub fn is_orphan(&self, message: &Sighting) -> bool {
+        self.named_orphans.contains_key(&message.id)
+    }
+
     pub fn add(&mut self, message: &Sighting) {
         self.count += 1;
-        if self.named_orphans.contains(&message.id) {
+        if self.named_orphans.get(&message.id) == Some(&true) {
             self.orphans.push(message.sequence);
         } else if self
             .listed_after
@@ -63,12 +68,12 @@ impl Inspector {
         let (ledger, mut rowless) = (&self.opened.ledger, Rowless::default());
         if self.opened.recorded.is_some() {
             rowless.listed_after = listed_after(&ledger.listings(&self.client).await?);
-            for number in ledger.open_incidents(&self.client).await? {
-                let incidents = ledger.incidents(&self.client, Some(number)).await?;
-                let ids = incidents
-                    .iter()
-                    .flat_map(|record| &record.incident.orphans.ids);
-                rowless.named_orphans.extend(ids.map(|id| digest(id)));
+            for record in ledger.incidents(&self.client, None).await? {
+                let ids = record.incident.orphans.ids.iter();
+                let is_open = record.needs_acknowledgement;
+                rowless
+                    .named_orphans
+                    .extend(ids.map(|id| (digest(id), is_open)));
             }
         }
         Ok(rowless)
