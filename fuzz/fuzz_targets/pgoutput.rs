@@ -33,7 +33,7 @@ fuzz_target!(|input: &[u8]| {
                 previous = position;
             }
             Ok(Some(Change::Commit { .. })) => assert!(!decoder.in_transaction()),
-            Ok(None) | Err(_) => {}
+            Ok(Some(Change::Relation) | None) | Err(_) => {}
         }
     }
 });

@@ -43,7 +43,8 @@ async fn loses_its_leader_and_then_its_quorum() {
     assert_flowing(&world).await;
 
     let second = (first + 1) % 3;
-    nodes[second].kill();
+    // Killed, nats-server 2.9 can forget a new stream. Two nodes that do so delete it.
+    nodes[second].stop().await;
     relay.wait_unready("waiting").await;
     nodes[second].start_again().await;
     nodes[first].start_again().await;
