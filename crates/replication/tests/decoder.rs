@@ -90,11 +90,11 @@ proptest! {
     fn the_outboxs_inserts_come_out_whole_and_counted(tuples in tuples()) {
         let mut changes = decode(transaction(&tuples));
         prop_assert_eq!(changes.pop(), Some(Change::Commit { end: Lsn(148) }));
-        prop_assert_eq!(changes.len(), tuples.len());
-        for ((change, tuple), place) in changes.into_iter().zip(tuples).zip(1..) {
-            let Change::Insert(row) = change else { panic!("{change:?}") };
+        prop_assert_eq!(changes.len(), 2 * tuples.len());
+        for ((pair, tuple), place) in changes.chunks(2).zip(tuples).zip(1..) {
+            let [Change::Relation, Change::Insert(row)] = pair else { panic!("{pair:?}") };
             prop_assert_eq!(row.commit.unwrap().position, Position { lsn: Lsn(100), place });
-            prop_assert_eq!(row.values, Vec::from_iter(tuple.into_iter().map(|v| v.map(Bytes::from))));
+            prop_assert_eq!(&row.values, &Vec::from_iter(tuple.into_iter().map(|v| v.map(Bytes::from))));
         }
     }
 
@@ -126,6 +126,6 @@ fn a_domain_over_bytea_counts_as_bytea() {
     let row = insert(OUTBOX, &vec![None]);
     let changes = decode(vec![begin(1), domain, relation(OUTBOX, &[90_000]), row]);
     assert!(
-        matches!(&changes[..], [Change::Insert(row)] if row.shape[0].type_oid == Column::BYTEA)
+        matches!(&changes[..], [Change::Relation, Change::Insert(row)] if row.shape[0].type_oid == Column::BYTEA)
     );
 }
