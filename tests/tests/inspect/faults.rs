@@ -52,6 +52,8 @@ async fn a_phantom_is_proven_only_while_no_row_was_deleted() {
     let world = world_with(Outbox::marked()).await;
     let _running = world.relay().ready().await;
     world.insert(5, 1).await;
+    // The proof is the ledger's entry.
+    world.postgres.wait_confirmed().await;
     plant(&world, &world.messages(5).await[4], "never-committed").await;
     let found = report(&world.relay(), &["verify"], 1).await;
     assert_eq!(four_counts(&found), world.audit().await);

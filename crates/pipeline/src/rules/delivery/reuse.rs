@@ -63,11 +63,9 @@ impl IdCheck {
         }
         match (stored, earlier_use) {
             (Some((event, stored)), _) => match item.row.commit {
-                Some(commit)
-                    if stored.position != Position::default()
-                        && stored.position != commit.position =>
-                {
-                    true
+                // The position settles it, also where the format has changed since.
+                Some(commit) if stored.position != Position::default() => {
+                    stored.position != commit.position || earlier_use == Some(IdUse::Used)
                 }
                 // A marked row may have been edited since.
                 _ if feed.router.borrow_mut().mark(&item.row).is_some() => false,

@@ -36,6 +36,8 @@ struct Ids {
 
 impl Ids {
     fn note_reuse(&mut self, id: &str) {
+        self.is_published
+            .extend(integer_id(id.as_bytes()).zip(Some(false)));
         let both = self.reused.take().into_iter().chain([id.into()]);
         self.reused = both.min_by_key(|id: &String| integer_id(id.as_bytes()));
     }
@@ -96,7 +98,8 @@ impl<D: Database, S: Stream, C: Store> Session<'_, D, S, C> {
             let is_marked = router.mark(row).is_some();
             let is_owed = plan.entry.owed_marks.iter().any(|mark| mark.event_id == id);
             let number = |id: &String| integer_id(id.as_bytes());
-            let is_published = is_published_without_mark(&id, is_same, plan);
+            // A row that cannot be routed shows no content, and so is not known to be the published one.
+            let is_published = is_published_without_mark(&id, content.and(is_same), plan);
             ids.is_published.extend(number(&id).zip(is_published));
             if is_marked
                 && is_same == Some(false)
