@@ -23,13 +23,7 @@ impl Inspector {
             self.relay_progress().await?.entry,
             self.bucket().load().await?.readable()?,
         );
-        let server = Server::identify(&self.client).await.map_err(|fault| {
-            let grant = format!(
-                "GRANT EXECUTE ON FUNCTION pg_control_system() TO {};",
-                self.outbox.role
-            );
-            fault.needing("identify the cluster", grant)
-        })?;
+        let server = Server::identify_as(&self.client, &self.outbox.role).await?;
         let is_ours = found
             .current()
             .is_none_or(|one| one.is_for(server, &self.config.postgres.address()));

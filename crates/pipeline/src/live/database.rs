@@ -138,13 +138,7 @@ impl Live<'_> {
 impl Database for Live<'_> {
     async fn facts(&self) -> Result<Facts> {
         promptly(async {
-            let server = Server::identify(&self.client).await.map_err(|fault| {
-                let grant = format!(
-                    "GRANT EXECUTE ON FUNCTION pg_control_system() TO {};",
-                    self.outbox.role
-                );
-                fault.needing("identify the cluster", grant)
-            })?;
+            let server = Server::identify_as(&self.client, &self.outbox.role).await?;
             let mut facts = Facts {
                 server,
                 address: self.config.postgres.address(),

@@ -31,6 +31,14 @@ impl Server {
             database_oid: row.get(2),
         })
     }
+
+    /// The same, with the grant for the quoted `role` if it may not ask.
+    pub async fn identify_as(client: &Client, role: &str) -> Result<Self> {
+        Self::identify(client).await.map_err(|fault| {
+            let grant = format!("GRANT EXECUTE ON FUNCTION pg_control_system() TO {role};");
+            fault.needing("identify the cluster", grant)
+        })
+    }
 }
 
 /// Fails unless this is a primary of a supported version.
